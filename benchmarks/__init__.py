@@ -1,0 +1,1 @@
+"""Each stage of the product, timed beside the usual recipe."""

@@ -1,0 +1,1 @@
+"""Whole-slide images and labels in, predictions explained by tissue concepts out."""

@@ -1,0 +1,1 @@
+"""The cohort file, label tables, matching slides to patients, and folds."""

@@ -1,0 +1,1 @@
+"""Concept discovery, alignment across folds, fractions and classifiers."""

@@ -1,0 +1,1 @@
+"""Synthetic slides with planted tissue, for the demo and for tests."""

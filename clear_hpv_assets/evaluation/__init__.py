@@ -1,0 +1,1 @@
+"""Metrics, intervals, survival and confounding."""

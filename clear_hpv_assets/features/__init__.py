@@ -1,0 +1,1 @@
+"""Encoders, embedding, and other tools' feature files."""

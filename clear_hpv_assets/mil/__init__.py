@@ -1,0 +1,1 @@
+"""Attention MIL backbones, their training, and whole-slide inference."""

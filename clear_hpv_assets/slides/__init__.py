@@ -1,0 +1,1 @@
+"""Opening slides, finding tissue, laying out tiles and reading them."""

@@ -1,0 +1,1 @@
+"""The results folder: table schemas, paths, fingerprints, atomic writes and SQL views."""
