@@ -1,0 +1,133 @@
+"""Time to an event from concept fractions: Cox's model, Harrell's C and Kaplan-Meier curves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from statsmodels.duration.hazard_regression import PHReg
+
+from clear_hpv_assets.evaluation.intervals import over_folds, ratio, resample_counts
+from clear_hpv_assets.evaluation.panel import as_floats, stack
+
+MODEL = ["backbone", "method", "weighting", "target"]
+# Fractions sum to 1 and a concept may be empty, so the likelihood alone has no single maximum.
+# This is a standard normal prior on the log hazard ratio per typical spread of a fraction.
+RIDGE = 1.0
+FEWEST_EVENTS = 2
+
+
+@dataclass(frozen=True)
+class CoxRisks:
+    """Log hazard ratios against the median training patient, and who lies above that patient."""
+
+    risk: np.ndarray
+    high_risk: np.ndarray
+
+
+def cox_risks(
+    train_fractions: np.ndarray,
+    time: np.ndarray,
+    event: np.ndarray,
+    test_fractions: np.ndarray,
+    patients: Sequence[str] | None = None,
+) -> CoxRisks | None:
+    """Fit a ridge Cox model (Breslow's ties) to n training rows, and score m test rows.
+
+    Fractions are (n, K) and (m, K). Where the rows are slides, `patients` (n,) names their
+    patients, each of whom then counts once, with their mean fractions. Rows without a time or an
+    event are left out. None means too few events, or fractions that do not vary.
+    """
+    known = pd.DataFrame(np.asarray(train_fractions, np.float64))
+    known["time"], known["event"] = as_floats(pd.Series(time)), as_floats(pd.Series(event))
+    if patients is not None:
+        known.index = pd.Index(list(patients))
+    known = known.dropna().groupby(level=0).mean()
+    times, events = known.pop("time").to_numpy(), known.pop("event").to_numpy() > 0
+    fractions = known.to_numpy()
+    if events.sum() < FEWEST_EVENTS:
+        return None
+    # One scale for all concepts: a scale for each would blow up the noise of the rare ones.
+    scale = np.sqrt(fractions.var(axis=0).mean())
+    if scale < 1e-9:
+        return None
+    model = PHReg(times, (fractions - fractions.mean(axis=0)) / scale, status=events)
+    fit = minimize(
+        lambda beta: RIDGE * beta @ beta / 2 - model.loglike(beta),
+        np.zeros(fractions.shape[1]),
+        jac=lambda beta: RIDGE * beta - model.score(beta),
+        hess=lambda beta: RIDGE * np.eye(len(beta)) - model.hessian(beta),
+        method="trust-exact",
+    )
+    beta = fit.x / scale
+    risk = np.asarray(test_fractions, np.float64) @ beta - np.median(fractions @ beta)
+    return CoxRisks(risk=risk, high_risk=risk > 0)
+
+
+def concordance(risks: pd.DataFrame, external: bool, seed: int) -> pd.DataFrame:
+    """Harrell's C of each model over patients: its mean over the folds, spread and interval.
+
+    `risks` has fold, MODEL, patient_id, risk, time and event for held-out slides. Only patients
+    of one fold are compared. A model that ranks patients the wrong way round scores under 0.5.
+    """
+    statistics = ["c_index", "c_index_sd", "ci_low", "ci_high"]
+    rows = []
+    for model, patients in _patients(risks):
+        number, ids = pd.factorize(patients["patient_id"], sort=True)
+        counts = resample_counts(len(ids), seed) if external else np.ones((len(ids), 1))
+        by_fold = [
+            _harrell(cases, counts[number[cases.index]]) for _, cases in patients.groupby("fold")
+        ]
+        values = map(float, over_folds(np.stack(by_fold, axis=-1), external))
+        n_events = patients.loc[patients["event"] > 0, "patient_id"].nunique()
+        rows.append([*model.values(), len(ids), n_events, *values])
+    return pd.DataFrame(rows, columns=[*MODEL, "n_patients", "n_events", *statistics])
+
+
+def kaplan_meier(risks: pd.DataFrame) -> pd.DataFrame:
+    """The survival curves of each model's high-risk and low-risk patients.
+
+    A patient counts once, and is at high risk when their mean held-out risk is above 0, the
+    training side's median. A curve starts at time 0 and has a row for each event or censoring.
+    """
+    frames = []
+    for model, by_fold in _patients(risks):
+        patients = by_fold.groupby("patient_id", observed=True).agg(
+            risk=("risk", "mean"), time=("time", "first"), event=("event", "first")
+        )
+        for name, group in patients.groupby(np.where(patients["risk"] > 0, "high", "low")):
+            steps = group.groupby("time")["event"].agg(["sum", "size"])
+            at_risk = len(group) - steps["size"].cumsum() + steps["size"]
+            curve = {
+                "time": [0.0, *steps.index],
+                "survival": [1.0, *(1 - steps["sum"] / at_risk).cumprod()],
+                "at_risk": [len(group), *at_risk],
+            }
+            frames.append(pd.DataFrame(model | {"risk_group": name} | curve))
+    return stack(frames, [*MODEL, "risk_group", "time", "survival", "at_risk"])
+
+
+def _patients(risks: pd.DataFrame) -> Iterator[tuple[dict, pd.DataFrame]]:
+    """For each model, its keys and one row per fold and patient whose outcome is known."""
+    numbers = {name: as_floats(risks[name]) for name in ("risk", "time", "event")}
+    known = risks.assign(**numbers).dropna(subset=list(numbers))
+    for keys, rows in known.groupby(MODEL, dropna=False, observed=True):
+        patients = rows.groupby(["fold", "patient_id"], observed=True, as_index=False).agg(
+            risk=("risk", "mean"), time=("time", "first"), event=("event", "first")
+        )
+        yield dict(zip(MODEL, keys, strict=True)), patients
+
+
+def _harrell(patients: pd.DataFrame, weights: np.ndarray) -> np.ndarray:
+    """C in each resample, (B,): of the pairs whose order is known, the share ranked rightly."""
+    time, risk = patients["time"].to_numpy(), patients["risk"].to_numpy()
+    event = patients["event"].to_numpy() > 0
+    # Someone censored on the day of another's event outlived them.
+    comparable = (time[event, None] < time) | ((time[event, None] == time) & ~event)
+    credit = comparable * (np.sign(risk[event, None] - risk) + 1) / 2
+
+    def total(pairs: np.ndarray) -> np.ndarray:
+        return (weights[event] * (pairs.astype(np.float32) @ weights)).sum(axis=0, dtype=float)
+
+    return ratio(total(credit), total(comparable))

@@ -1,0 +1,85 @@
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.duration.survfunc import SurvfuncRight
+
+from clear_hpv_assets.evaluation.survival import concordance, cox_risks, kaplan_meier
+
+
+def planted(seed, n):
+    """Concept 0 raises the hazard, and concept 3 is empty."""
+    rng = np.random.default_rng(seed)
+    fractions = np.column_stack([rng.dirichlet(np.ones(3), n), np.zeros(n)])
+    death, censoring = rng.exponential(np.exp(-4 * fractions[:, 0])), rng.exponential(1, n)
+    return fractions, np.minimum(death, censoring), death < censoring
+
+
+def risk_rows(risk, time, event, fold=0, patients=None):
+    keys = {"backbone": "clam", "method": "aw_h", "weighting": "plain", "target": "death"}
+    patients = [f"p{i}" for i in range(len(risk))] if patients is None else list(patients)
+    cases = {"fold": fold, "patient_id": patients, "risk": risk, "time": time, "event": event}
+    return pd.DataFrame(keys | cases)
+
+
+def test_many_patients_give_the_unpenalised_fit_despite_collinear_fractions():
+    fractions, time, event = planted(0, 600)
+    risks = cox_risks(fractions, time, event, fractions)
+    plain = fractions[:, :2] @ PHReg(time, fractions[:, :2], status=event).fit().params
+    np.testing.assert_allclose(risks.risk, plain - np.median(plain), atol=0.02)
+    assert risks.high_risk.sum() == 300
+
+
+def test_a_patient_counts_once_in_the_fit_and_unknown_outcomes_not_at_all():
+    fractions, time, event = planted(1, 40)
+    rows = np.r_[0:40, 0:5, 0:5]
+    expected = cox_risks(fractions, time, event, fractions).risk
+    twice = cox_risks(fractions[rows], time[rows], event[rows], fractions, [f"p{i}" for i in rows])
+    np.testing.assert_allclose(twice.risk, expected, atol=1e-6)
+    unknown = cox_risks(fractions[rows], [*time, *[None] * 10], [*event, *[None] * 10], fractions)
+    np.testing.assert_allclose(unknown.risk, expected, atol=1e-6)
+
+
+def test_nothing_is_fitted_without_events_or_variation():
+    fractions, time, event = planted(2, 20)
+    assert cox_risks(fractions, time, np.zeros(20, bool), fractions) is None
+    assert cox_risks(np.full((20, 4), 0.25), time, event, fractions) is None
+
+
+def test_perfect_separation_gives_finite_risks():
+    share = np.linspace(0, 1, 12)
+    fractions = np.column_stack([share, 1 - share])
+    risk = cox_risks(fractions, 1 - share, np.ones(12, bool), fractions).risk
+    assert np.isfinite(risk).all() and (np.diff(risk) > 0).all()
+
+
+def test_concordance_by_hand():
+    # a comes before b, c and d, and b before c, which is censored that day, and d.
+    # Ranked rightly: a-b, a-c, b-c. Tied: a-d. Ranked wrongly: b-d.
+    rows = risk_rows([4, 2, 2, 1, 3], [1, 1, 2, 2, 5], [1, 1, 1, 0, 0], patients="aabcd")
+    row = concordance(rows, external=False, seed=0).iloc[0]
+    assert (row.n_patients, row.n_events, row.c_index) == (4, 2, 3.5 / 5)
+    assert np.isnan(concordance(rows.assign(event=False), False, 0).c_index[0])
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_harmful_model_scores_under_a_half(external):
+    fractions, time, event = planted(3, 200)
+    risk = cox_risks(*planted(4, 200), fractions).risk
+    rows = risk_rows(risk, time, event, fold=np.arange(200) % 5)
+    good = concordance(rows, external, 0).iloc[0]
+    harmful = concordance(rows.assign(risk=-risk), external, 0).iloc[0]
+    assert 0.6 < good.ci_low < good.c_index < good.ci_high
+    assert harmful.c_index == pytest.approx(1 - good.c_index)
+
+
+def test_curves_match_statsmodels_and_count_a_patient_once():
+    fractions, time, event = planted(5, 80)
+    time, risk = np.ceil(time * 20), fractions[:, 0] - 0.3
+    curves = kaplan_meier(pd.concat([risk_rows(risk, time, event, fold) for fold in range(2)]))
+    for name, members in {"high": risk > 0, "low": risk <= 0}.items():
+        expected = SurvfuncRight(time[members], event[members])
+        curve = curves[curves.risk_group == name].set_index("time")
+        assert curve.loc[0, ["survival", "at_risk"]].tolist() == [1, members.sum()]
+        np.testing.assert_allclose(curve.survival[expected.surv_times], expected.surv_prob)
+        np.testing.assert_array_equal(curve.at_risk[expected.surv_times], expected.n_risk)
