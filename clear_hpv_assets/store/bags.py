@@ -1,0 +1,62 @@
+"""A slide's embeddings in Parquet, written and read a block at a time."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import DTypeLike, NDArray
+
+from clear_hpv_assets.store.files import atomic_path
+
+_BLOCK_TILES = 2048
+
+
+def write_embeddings(
+    path: Path, batches: Iterable[NDArray], width: int, dtype: DTypeLike = np.float16
+) -> None:
+    # Without nulls or a dictionary, Parquet is three times as fast to write and to read.
+    vector = pa.list_(pa.field("element", pa.from_numpy_dtype(dtype), nullable=False), width)
+    schema = pa.schema([("tile", pa.int32()), pa.field("embedding", vector, nullable=False)])
+    options = {"use_dictionary": False, "compression": "none", "write_statistics": ["tile"]}
+    with pq.ParquetWriter(path, schema, **options) as writer:
+        start = 0
+        for block in _regroup(batches):
+            values = pa.array(block.astype(dtype, copy=False).ravel())
+            tiles = np.arange(start, start + len(block), dtype=np.int32)
+            vectors = pa.FixedSizeListArray.from_arrays(values, type=vector)
+            writer.write_table(pa.table([tiles, vectors], schema=schema), _BLOCK_TILES)
+            start += len(block)
+
+
+def read_embeddings(path: Path) -> NDArray:
+    """The (tiles, width) array, in the type that it was stored in."""
+    with pq.ParquetFile(path) as file:
+        vector = file.schema_arrow.field("embedding").type
+        dtype = np.dtype(f"float{vector.value_type.bit_width}")
+        bag = np.empty((file.metadata.num_rows, vector.list_size), dtype)
+        start = 0
+        for block in file.iter_batches(_BLOCK_TILES, columns=["embedding"], use_threads=False):
+            values = block.column(0).flatten().to_numpy()
+            bag[start : start + len(block)] = values.reshape(len(block), -1)
+            start += len(block)
+    return bag
+
+
+def unpack_embeddings(path: Path, unpacked: Path) -> None:
+    """Copy to a file that can be mapped: training draws single tiles, which Parquet cannot give."""
+    with atomic_path(unpacked) as partial, partial.open("wb") as file:
+        np.save(file, read_embeddings(path))
+
+
+def _regroup(batches: Iterable[NDArray]) -> Iterator[NDArray]:
+    """Join the encoder's small batches, since each row group costs space and time."""
+    waiting: list[NDArray] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= _BLOCK_TILES:
+            yield np.concatenate(waiting)
+            waiting = []
+    if waiting:
+        yield np.concatenate(waiting)

@@ -1,0 +1,65 @@
+"""Where things lie in a study folder."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @classmethod
+    def find(cls, folder: str | Path | None = None) -> "Layout":
+        """The study in `folder`, else the one that CLEAR_HPV_STUDY names, else the current one."""
+        return cls(Path(folder or os.environ.get("CLEAR_HPV_STUDY") or ".").expanduser().resolve())
+
+    @property
+    def cohorts(self) -> Path:
+        return self.root / "cohorts"
+
+    @property
+    def dagster_home(self) -> Path:
+        return self.root / "dagster_home"
+
+    @property
+    def results(self) -> Path:
+        return self.root / "results"
+
+    @property
+    def database(self) -> Path:
+        return self.results / "results.duckdb"
+
+    @property
+    def mlflow(self) -> Path:
+        return self.results / "mlflow"
+
+    @property
+    def outputs(self) -> Path:
+        """Everything that is computed, by step and by fingerprint. Cohorts share it."""
+        return self.results / "outputs"
+
+    @property
+    def states(self) -> Path:
+        return self.results / "cohorts"
+
+    @property
+    def reports(self) -> Path:
+        return self.results / "reports"
+
+    @property
+    def scratch(self) -> Path:
+        """Working files of runs, by cohort. Nothing here outlives a finished run."""
+        return self.results / "scratch"
+
+    def output(self, step: str, fingerprint: str) -> Path:
+        return self.outputs / step / fingerprint
+
+    def lock(self, name: str) -> Path:
+        return self.results / "locks" / f"{name}.lock"
+
+    def names(self, cohort: str) -> Path:
+        return self.cohorts / f"{cohort}.names.json"
+
+    def report(self, cohort: str) -> Path:
+        return self.reports / cohort / "index.html"

@@ -1,0 +1,55 @@
+"""Parquet files that follow the declared schemas."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from clear_hpv_assets.store.schemas import Kind, Table
+
+Row = dict[str, Any]
+
+_ARROW_TYPES = {
+    "VARCHAR": pa.string(),
+    "INTEGER": pa.int32(),
+    "DOUBLE": pa.float64(),
+    "FLOAT": pa.float32(),
+    "BOOLEAN": pa.bool_(),
+    "FLOAT[]": pa.list_(pa.float32()),
+}
+
+
+def table_file(folder: Path, table: Table) -> Path:
+    return folder / f"{table.name}.parquet"
+
+
+def arrow_schema(table: Table) -> pa.Schema:
+    return pa.schema(
+        (column.name, _ARROW_TYPES[column.type])
+        for column in table.columns
+        if not (table.kind is Kind.PER_SLIDE and column.name == "slide_id")
+    )
+
+
+def to_arrow(table: Table, columns: Mapping[str, Any]) -> pa.Table:
+    """From a data frame or a dict of columns. NaN becomes NULL; a missing column is an error."""
+    schema = arrow_schema(table)
+    arrays = [pa.array(columns[field.name], from_pandas=True).cast(field.type) for field in schema]
+    return pa.table(arrays, schema=schema)
+
+
+def write_columns(folder: Path, table: Table, columns: Mapping[str, Any]) -> None:
+    pq.write_table(to_arrow(table, columns), table_file(folder, table))
+
+
+def write_rows(folder: Path, table: Table, rows: Iterable[Row]) -> None:
+    rows = list(rows)
+    names = arrow_schema(table).names
+    write_columns(folder, table, {name: [row[name] for row in rows] for name in names})
+
+
+def read_rows(folder: Path, table: Table) -> list[Row]:
+    with pq.ParquetFile(table_file(folder, table)) as file:
+        return list(file.read().to_pylist())
