@@ -1,0 +1,92 @@
+"""The interface of a backbone: project each tile to h, then pool the slide's h to two logits."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from clear_hpv_assets.mil.bags import BLOCK_TILES, as_tensor
+from clear_hpv_assets.mil.dropout import Dropout, no_dropout
+from clear_hpv_assets.mil.settings import TrainingSettings
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """What a backbone makes of one slide of N tiles."""
+
+    logits: Tensor
+    """(2,) The negative class, then the positive."""
+    attention_logits: Tensor
+    """(N,) Their softmax is the attention that users see."""
+    log_attention: Tensor
+    """(branches, N) The log of every branch's or head's own softmax over the tiles."""
+
+    @property
+    def margin(self) -> Tensor:
+        return self.logits[1] - self.logits[0]
+
+
+@dataclass(frozen=True)
+class MarginTerms:
+    """A slide's margin, written as `bias + by_tile.sum()`."""
+
+    by_tile: np.ndarray
+    bias: float
+
+
+class Backbone(nn.Module, ABC):
+    """A subclass gives `pool` and `tile_margins`, and draws no random numbers but by `dropout`."""
+
+    def __init__(self, in_features: int, settings: TrainingSettings) -> None:
+        super().__init__()
+        self.in_features = in_features
+        self.settings = settings
+        self.projection = nn.Linear(in_features, settings.hidden_width)
+
+    @property
+    def name(self) -> str:
+        """The name of the file that defines this backbone."""
+        return type(self).__module__.rpartition(".")[2]
+
+    @property
+    def device(self) -> torch.device:
+        return self.projection.weight.device
+
+    def project(self, tiles: np.ndarray) -> Tensor:
+        """h (N, hidden_width) of tiles (N, in_features), before dropout."""
+        return self.projection(as_tensor(tiles, self.device)).relu_()
+
+    @torch.no_grad()
+    def project_in_blocks(self, bag: np.ndarray, block_tiles: int = BLOCK_TILES) -> Tensor:
+        """`project` without gradients, which never holds the whole bag as float32."""
+        h = torch.empty(len(bag), self.settings.hidden_width, device=self.device)
+        for start in range(0, len(bag), block_tiles):
+            h[start : start + block_tiles] = self.project(bag[start : start + block_tiles])
+        return h
+
+    @abstractmethod
+    def pool(self, h: Tensor, dropout: Dropout = no_dropout) -> Pooled:
+        """Score one slide from its h (N, hidden_width)."""
+
+    @abstractmethod
+    def tile_margins(self, h: Tensor) -> Tensor:
+        """(N,) The margin of a bag that holds each tile alone."""
+
+    def loss(self, h: Tensor, pooled: Pooled, label: int) -> Tensor:
+        """The training loss of one slide."""
+        return cross_entropy(pooled, label)
+
+    def margin_terms(self, h: Tensor, pooled: Pooled) -> MarginTerms | None:
+        """The margin as an exact sum over tiles, where the architecture allows one."""
+        return None
+
+
+def cross_entropy(pooled: Pooled, label: int) -> Tensor:
+    return -pooled.logits.log_softmax(0)[label]
+
+
+def log_mean_attention(log_attention: Tensor) -> Tensor:
+    """(N,) Logits whose softmax is the mean of the heads' softmaxes, given as logs (heads, N)."""
+    return log_attention.logsumexp(0)

@@ -1,0 +1,16 @@
+"""One file a backbone. The file's name is the backbone's, and its `BACKBONE` is the class."""
+
+from importlib import import_module
+
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.mil.backbone import Backbone
+from clear_hpv_assets.mil.settings import TrainingSettings, backbone_names
+
+_DEFAULTS = TrainingSettings()
+
+
+def build(name: str, in_features: int, settings: TrainingSettings = _DEFAULTS) -> Backbone:
+    """An untrained backbone, on the CPU, for tiles of `in_features` values."""
+    if name not in backbone_names():
+        raise UserError(f"No backbone is called {name!r}. Use {', '.join(backbone_names())}.")
+    return import_module(f"{__name__}.{name}").BACKBONE(in_features, settings)

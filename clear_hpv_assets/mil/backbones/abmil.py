@@ -1,0 +1,12 @@
+"""Attention-based MIL (Ilse et al. 2018): one gated branch and a linear head."""
+
+from clear_hpv_assets.mil.gated import GatedBackbone
+from clear_hpv_assets.mil.settings import TrainingSettings
+
+
+class Abmil(GatedBackbone):
+    def __init__(self, in_features: int, settings: TrainingSettings) -> None:
+        super().__init__(in_features, settings, branches=1)
+
+
+BACKBONE = Abmil

@@ -1,0 +1,12 @@
+"""Multi-head MIL: gated heads whose means are concatenated, with CLAM's instance loss."""
+
+from clear_hpv_assets.mil.gated import InstanceLossBackbone
+from clear_hpv_assets.mil.settings import TrainingSettings
+
+
+class MultiHeadMil(InstanceLossBackbone):
+    def __init__(self, in_features: int, settings: TrainingSettings) -> None:
+        super().__init__(in_features, settings, branches=settings.heads)
+
+
+BACKBONE = MultiHeadMil

@@ -1,0 +1,148 @@
+"""Training one backbone on one fold."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.hardware import best_device
+from clear_hpv_assets.mil.backbone import Backbone, cross_entropy
+from clear_hpv_assets.mil.backbones import build
+from clear_hpv_assets.mil.bags import check_bag
+from clear_hpv_assets.mil.dropout import SeededDropout
+from clear_hpv_assets.mil.optimiser import Adam
+from clear_hpv_assets.mil.sampling import TileSampler
+from clear_hpv_assets.mil.settings import TrainingSettings
+
+Labels = Sequence[bool] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Backbone
+    """With the weights of `best_epoch`."""
+    train_losses: list[float]
+    val_losses: list[float]
+    best_epoch: int
+    """The index of the lowest validation loss."""
+
+
+def train(
+    name: str,
+    train_bags: Sequence[np.ndarray],
+    train_labels: Labels,
+    val_bags: Sequence[np.ndarray],
+    val_labels: Labels,
+    settings: TrainingSettings,
+    seed: int,
+) -> Trained:
+    """Train the backbone `name`, one slide a step, until the validation loss stops falling.
+
+    Bags are (N, D) arrays, and a label is true for the positive class. All randomness comes from
+    `seed`, so one machine gives the same model each time, whatever else runs in the process.
+    """
+    train_classes, val_classes = _classes(train_bags, train_labels), _classes(val_bags, val_labels)
+    if set(train_classes) != {0, 1} or not val_classes:
+        raise UserError(
+            f"A fold has {sum(train_classes)} positive slides among {len(train_classes)} for "
+            f"training, and {len(val_classes)} for validation. It needs both classes and a "
+            "validation slide: add patients, or use fewer folds."
+        )
+    model = build(name, train_bags[0].shape[-1], settings)
+    for bag in (*train_bags, *val_bags):
+        check_bag(bag, model.in_features)
+
+    rng = np.random.default_rng(seed)
+    _initialise(model, rng)
+    model.to(best_device())
+    epochs = _epochs(model, train_bags, train_classes, rng)
+    train_losses: list[float] = []
+    val_losses: list[float] = []
+    with _denormals_flushed():
+        while not should_stop(val_losses, settings):
+            train_losses.append(next(epochs))
+            val_losses.append(_validation_loss(model, val_bags, val_classes))
+            if not math.isfinite(train_losses[-1] + val_losses[-1]):
+                raise UserError(
+                    f"The loss of {name} is not finite in epoch {len(val_losses)}. Check that the "
+                    f"features are finite, or lower learning_rate ({settings.learning_rate})."
+                )
+            if np.argmin(val_losses) == len(val_losses) - 1:
+                best_weights = {key: value.clone() for key, value in model.state_dict().items()}
+    model.load_state_dict(best_weights)
+    return Trained(model.eval(), train_losses, val_losses, int(np.argmin(val_losses)))
+
+
+def should_stop(val_losses: Sequence[float], settings: TrainingSettings) -> bool:
+    """Whether training ends after epochs with these validation losses."""
+    to_beat, epochs_without_gain = math.inf, 0
+    for loss in val_losses:
+        epochs_without_gain += 1
+        if loss < to_beat:
+            to_beat, epochs_without_gain = loss - settings.min_gain, 0
+    # A loss is never negative, so waiting for one would only waste epochs.
+    stalled = epochs_without_gain >= settings.patience or to_beat <= 0
+    n_epochs = len(val_losses)
+    return n_epochs >= settings.max_epochs or (stalled and n_epochs >= settings.min_epochs)
+
+
+def _classes(bags: Sequence[np.ndarray], labels: Labels) -> list[int]:
+    if len(bags) != len(labels) or not set(labels) <= {False, True}:
+        raise ValueError(f"Each of the {len(bags)} bags needs one label, true or false.")
+    return [int(label) for label in labels]
+
+
+def _initialise(model: Backbone, rng: np.random.Generator) -> None:
+    """Draw torch's default initial weights again, from `rng` in place of the global generator."""
+    generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+    for layer in model.modules():
+        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+            bound = layer.weight[0].numel() ** -0.5
+            for parameter in layer.parameters():
+                nn.init.uniform_(parameter, -bound, bound, generator)
+        elif isinstance(layer, nn.Embedding):
+            nn.init.normal_(layer.weight, generator=generator)
+
+
+def _epochs(
+    model: Backbone, bags: Sequence[np.ndarray], classes: list[int], rng: np.random.Generator
+) -> Iterator[float]:
+    """Train for one more epoch each time, and yield its mean loss."""
+    optimiser = Adam(model.parameters(), model.settings)
+    dropout = SeededDropout(rng)
+    samplers = [TileSampler(bag, model.settings.tiles_per_step, rng) for bag in bags]
+    even_chances = 0.5 / np.bincount(classes)[classes]
+    while True:
+        total = torch.zeros((), device=model.device)
+        for slide in rng.choice(len(bags), len(bags), p=even_chances):
+            h = dropout(model.project(samplers[slide].draw()), model.settings.dropout)
+            pooled = model.pool(h, dropout)
+            loss = model.loss(h, pooled, classes[slide])
+            optimiser.descend(loss)
+            samplers[slide].remember(pooled.log_attention)
+            total += loss.detach()
+        yield float(total) / len(bags)
+
+
+@torch.no_grad()
+def _validation_loss(model: Backbone, bags: Sequence[np.ndarray], classes: list[int]) -> float:
+    losses = [
+        cross_entropy(model.pool(model.project_in_blocks(bag)), label)
+        for bag, label in zip(bags, classes, strict=True)
+    ]
+    return float(torch.stack(losses).mean())
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """Weight decay drives unused weights into denormal floats, which many CPUs handle slowly."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

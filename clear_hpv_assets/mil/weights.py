@@ -1,0 +1,40 @@
+"""A trained backbone as one safetensors file, which says how to rebuild it."""
+
+import json
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.hardware import best_device
+from clear_hpv_assets.mil.backbone import Backbone
+from clear_hpv_assets.mil.backbones import build
+from clear_hpv_assets.mil.settings import TrainingSettings
+
+
+def save(model: Backbone, path: Path) -> None:
+    """Write the model. Equal models give equal bytes."""
+    recipe = {
+        "name": model.name,
+        "in_features": model.in_features,
+        "settings": model.settings.model_dump(),
+    }
+    # One key, because safetensors writes several in a random order.
+    metadata = {"backbone": json.dumps(recipe)}
+    Path(path).write_bytes(safetensors.torch.save(model.state_dict(), metadata))
+
+
+def load(path: Path) -> Backbone:
+    """The saved model, ready to score slides on the best device."""
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            recipe = json.loads((file.metadata() or {})["backbone"])
+        model = build(recipe["name"], recipe["in_features"], TrainingSettings(**recipe["settings"]))
+        model.load_state_dict(safetensors.torch.load_file(path))
+    except (OSError, KeyError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"{path} is not a backbone that this version can load ({error}). "
+            "Delete it and run its cohort again."
+        ) from error
+    return model.to(best_device()).eval()
