@@ -1,0 +1,48 @@
+"""Discovers one fold's concepts, by every method, from a single projection of its tiles."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clear_hpv_assets.concepts.methods import model_class
+from clear_hpv_assets.concepts.model import ConceptModel, TrainingSide
+from clear_hpv_assets.concepts.spill import keep
+from clear_hpv_assets.concepts.states import TileStates
+
+
+@dataclass(frozen=True)
+class Discovered:
+    model: ConceptModel
+    fractions: dict[str, np.ndarray]
+    """(training slides, K) by weighting."""
+
+
+def discover(
+    slides: Iterable[TileStates],
+    n_tiles: Sequence[int],
+    methods: Sequence[str],
+    k: int,
+    seed: int,
+    scratch: Path,
+) -> dict[str, Discovered]:
+    """Fit each method to a fold's training side.
+
+    `slides` is consumed once, and `n_tiles` gives their sizes in advance. Memory is bounded: a
+    large cohort takes about 1 KB a tile in `scratch` while this runs. A method's result does not
+    depend on which others are listed.
+    """
+    classes = {method: model_class(method) for method in methods}
+    if k < 1 or min(n_tiles, default=0) < 1:
+        raise ValueError("Discovery needs a concept, a slide, and a tile in every slide")
+    training = TrainingSide(keep(slides, sum(n_tiles), scratch), k, seed)
+    if [len(slide) for slide in training.slides] != list(n_tiles):
+        raise ValueError("n_tiles does not give the sizes of these slides")
+    return {method: _discover(model, training) for method, model in classes.items()}
+
+
+def _discover(model_type: type[ConceptModel], training: TrainingSide) -> Discovered:
+    model = model_type.fit(training)
+    by_slide = [model.fractions(slide) for slide in training.slides]
+    return Discovered(model, {name: np.stack([f[name] for f in by_slide]) for name in by_slide[0]})

@@ -1,0 +1,38 @@
+"""`aw_h` with the tile's own margin appended, to part evidence for and against the label."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from clear_hpv_assets.concepts.centroid_model import CentroidModel
+from clear_hpv_assets.concepts.model import TrainingSide
+from clear_hpv_assets.concepts.states import TileStates, as_float32
+
+
+class Model(CentroidModel):
+    attention_weighted = True
+
+    @staticmethod
+    def points(tiles: TileStates, scale: float) -> np.ndarray:
+        return np.column_stack([as_float32(tiles.h), as_float32(scale * tiles.tile_margin)])
+
+    @staticmethod
+    def fit_scale(training: TrainingSide) -> float:
+        """The factor that gives the margin as much variance as all of h has."""
+        slides = training.slides
+        h_variance = _total_variance(block.h for slide in slides for block in slide.blocks())
+        margin_variance = _total_variance(slide.tile_margin[:, None] for slide in slides)
+        return float(np.sqrt(h_variance / margin_variance)) if margin_variance > 0 else 0.0
+
+
+def _total_variance(blocks: Iterable[np.ndarray]) -> float:
+    """The sum of the columns' variances, in one pass, about the first row for precision."""
+    n_rows, origin, sums, squares = 0, np.zeros(1), np.zeros(1), 0.0
+    for block in map(as_float32, blocks):
+        if n_rows == 0:
+            origin = block[0]
+        shifted = block - origin
+        n_rows += len(block)
+        sums = sums + shifted.sum(axis=0)
+        squares += float(np.vdot(shifted, shifted))
+    return max(0.0, squares / n_rows - float(sums @ sums) / n_rows**2)

@@ -1,0 +1,12 @@
+"""k-means on h."""
+
+import numpy as np
+
+from clear_hpv_assets.concepts.centroid_model import CentroidModel
+from clear_hpv_assets.concepts.states import TileStates, as_float32
+
+
+class Model(CentroidModel):
+    @staticmethod
+    def points(tiles: TileStates, scale: float) -> np.ndarray:
+        return as_float32(tiles.h)
