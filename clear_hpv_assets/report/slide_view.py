@@ -1,0 +1,116 @@
+"""All that a slide's page shows, as plain data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clear_hpv_assets.slides.opening import SlideInfo
+
+UNSTABLE_BELOW = 1 / 3
+"""Two folds' concepts of equal size that share half of their tiles have this Jaccard overlap."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Where a slide's pixels are."""
+
+    path: Path
+    info: SlideInfo
+    key: str
+    """Changes with the pixels, the overview or the mask, and not with the path."""
+    overview: Path | None = None
+    """A JPEG of exactly the bounds rectangle. Without one, it is read from the slide."""
+    mask: Path | None = None
+    """A PNG of the same rectangle that is not 0 on tissue."""
+
+
+@dataclass(frozen=True)
+class Concept:
+    id: int
+    name: str | None = None
+    stability: float | None = None
+    one_slide: bool = False
+    one_site: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"C{self.id} {self.name}" if self.name else f"C{self.id}"
+
+    @property
+    def marks(self) -> list[str]:
+        """Reasons to read the concept with care."""
+        unstable = self.stability is not None and self.stability < UNSTABLE_BELOW
+        marks = {"unstable": unstable, "one slide": self.one_slide, "one site": self.one_site}
+        return [mark for mark, applies in marks.items() if applies]
+
+
+@dataclass(frozen=True)
+class Share:
+    """A concept's part in one slide."""
+
+    concept: Concept
+    of_tiles: float
+    of_attention: float | None = None
+    contribution: float | None = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A slide in the concepts of one method, all from one fold."""
+
+    method: str
+    fold: int
+    shares: tuple[Share, ...]
+    """One for each concept, in the order of their ids."""
+    margin: float | None
+    """That fold's positive logit less its negative one."""
+    bias: float | None
+    """None where the contributions are leave-out changes, which do not add up."""
+    tile_concepts: np.ndarray | None = None
+    """(N,) aligned ids. Without them there are no maps."""
+    attention: np.ndarray | None = None
+    """(N,) with mean 1."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One predictor's word on the slide: positive if the score is above the cut-off."""
+
+    method: str
+    weighting: str | None
+    classifier: str | None
+    score: float
+    cutoff: float
+    spread: float | None = None
+    """The standard deviation over folds, where the score is an ensemble's."""
+
+    @property
+    def positive(self) -> bool:
+        return self.score > self.cutoff
+
+
+@dataclass(frozen=True)
+class SlideView:
+    slide_id: str
+    training_cohort: str
+    backbone: str
+    positive_name: str
+    negative_name: str
+    n_tiles: int
+    verdicts: tuple[Verdict, ...]
+    """The backbone's first, with its probability as the score."""
+    explanations: tuple[Explanation, ...]
+    """The first one also goes to QuPath."""
+    held_out_by: int | None = None
+    """The fold that tested the slide, or None where all folds scored it together."""
+    xy: np.ndarray | None = None
+    """(N, 2) top-left corners in level-0 pixels, in OpenSlide's frame."""
+    tile_size: int | None = None
+    scan: Scan | None = None
+    patient_id: str | None = None
+    label: bool | None = None
+    unfamiliar_share: float | None = None
+    unfamiliar: bool = False
+    notices: tuple[str, ...] = ()
+    """Sentences shown above the prediction, such as that the slide was trained on."""

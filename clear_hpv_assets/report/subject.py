@@ -1,0 +1,26 @@
+"""What a report needs to know beyond the SQL views."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from clear_hpv_assets.report.slide_view import Scan
+from clear_hpv_assets.store.layout import Layout
+
+
+@dataclass(frozen=True)
+class Subject:
+    layout: Layout
+    cohort: str
+    scored_by: str | None
+    """The training cohort, if this one is external."""
+    positive_name: str
+    negative_name: str
+    backbones: tuple[str, ...]
+    """In the cohort file's order. The headline and the slide pages show the first."""
+    settings: Mapping[str, Any]
+    versions: Mapping[str, str]
+    fingerprint: str
+    """Of the results."""
+    scans: Mapping[tuple[str, str], Scan]
+    """By cohort and slide id, the slides that have pixels: this cohort's and `scored_by`'s."""
