@@ -19,8 +19,8 @@ class EncoderSettings(Settings):
     name: str = Field(
         "uni2-h",
         min_length=1,
-        description="A name from `clear-hpv encoders`, any timm model such as `resnet18.a1_in1k`, "
-        "or `hf-hub:OWNER/MODEL` for a timm model on Hugging Face.",
+        description="A name from `clear-hpv encoders`, or any timm model such as "
+        "`convnext_tiny.fb_in22k`.",
     )
     weights: Path | None = Field(
         None,

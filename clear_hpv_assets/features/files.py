@@ -1,0 +1,232 @@
+"""Read the feature files of CLAM, TRIDENT and STAMP, with positions in level-0 pixels."""
+
+import pickle
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from clear_hpv_assets.errors import SlideError, listing
+from clear_hpv_assets.features.finding import clam_patches, clam_tensor
+from clear_hpv_assets.sources import Source
+
+_AGAIN = "Extract this slide's features again."
+_MPP_AT_1X = 10.0
+"""By convention 20x is 0.5 microns per pixel."""
+
+
+@dataclass(frozen=True)
+class FeatureBag:
+    features: np.ndarray
+    """float16 or float32 (N, D), all finite."""
+    xy: np.ndarray | None = None
+    """int32 (N, 2): each tile's top-left corner in level-0 pixels."""
+    size: int | None = None
+    """A tile's edge in level-0 pixels."""
+    extractor: str | None = None
+    """The encoder, as the file names it."""
+    tile_um: float | None = None
+    """A tile's edge in microns."""
+
+
+def read_feature_file(source: Source, slide_mpp: float | None) -> FeatureBag:
+    """The whole file. STAMP's positions are in microns, so they need the slide's `slide_mpp`."""
+    path = _usable(source)
+    if _is_tensor(path):
+        return FeatureBag(_finite(path, _map_tensor(path)))
+    with _opened(path) as file:
+        features = _finite(path, _features(path, file)[()])
+        if "feats" in file:
+            return _stamp_bag(path, file, features, slide_mpp)
+        return _pixel_bag(path, file, features, slide_mpp)
+
+
+def feature_shape(source: Source) -> tuple[int, int]:
+    """(tiles, values per tile), without reading the values."""
+    path = _usable(source)
+    if _is_tensor(path):
+        n_tiles, width = _map_tensor(path).shape
+    else:
+        with _opened(path) as file:
+            n_tiles, width = _features(path, file).shape
+    return n_tiles, width
+
+
+def _usable(source: Source) -> Path:
+    if source.problem:
+        raise SlideError(source.problem)
+    return source.path
+
+
+def _is_tensor(path: Path) -> bool:
+    return path.suffix.lower() == ".pt"
+
+
+def _map_tensor(path: Path) -> np.ndarray:
+    import torch  # Seconds that .h5 files need not wait for.
+
+    try:
+        tensor = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (OSError, EOFError, RuntimeError, LookupError, pickle.UnpicklingError) as error:
+        raise SlideError(
+            f"{path} is damaged, or holds pickled objects, which are never loaded. Save the "
+            "features again as one plain tensor."
+        ) from error
+    if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
+        found = getattr(tensor, "dtype", type(tensor).__name__)
+        raise SlideError(
+            f"{path} holds {found}. Save the features as one floating-point tensor of tiles x values."
+        )
+    _check_shape(path, tuple(tensor.shape))
+    return (tensor if tensor.dtype == torch.float16 else tensor.float()).detach().numpy()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking="best-effort") as file:
+            yield file
+    except (OSError, KeyError, RuntimeError) as error:
+        raise SlideError(f"{path} cannot be read as HDF5 ({error}). {_AGAIN}") from error
+
+
+def _features(path: Path, file: h5py.File) -> h5py.Dataset:
+    dataset = file.get("feats", file.get("features"))
+    if not isinstance(dataset, h5py.Dataset):
+        raise SlideError(
+            f"{path} has no dataset `features` or `feats` (it holds: {listing(file) or 'nothing'}). "
+            "Set `features` to the folder of extracted features."
+        )
+    if (kind := _text(file, "feat_type") or "tile") != "tile":
+        raise SlideError(f"{path} holds {kind}-level features. Concepts need those of each tile.")
+    _check_shape(path, dataset.shape)
+    if dataset.dtype.kind != "f":
+        raise SlideError(f"{path} holds {dataset.dtype} values, not floating-point ones. {_AGAIN}")
+    twin = clam_tensor(path)
+    if twin and (finished := _map_tensor(twin).shape) != dataset.shape:
+        raise SlideError(
+            f"{path} has shape {dataset.shape} but {twin} has {finished}: CLAM was interrupted "
+            f"while it replaced them. {_AGAIN}"
+        )
+    return dataset
+
+
+def _check_shape(path: Path, shape: tuple[int, ...]) -> None:
+    if 0 in shape:
+        raise SlideError(f"{path} holds no tiles. Check that the tool found tissue on this slide.")
+    if len(shape) != 2:
+        raise SlideError(
+            f"{path} holds features of shape {shape}. Concepts need one row for each tile: "
+            "tiles x values."
+        )
+
+
+def _finite(path: Path, features: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        features = np.ascontiguousarray(features, "f2" if features.itemsize == 2 else "f4")
+    bad = np.flatnonzero(~np.isfinite(features).all(axis=1))
+    if len(bad):
+        raise SlideError(
+            f"{path} has NaN or infinite values in {len(bad)} of its {len(features)} tiles "
+            f"(rows {listing(bad, 5)}). {_AGAIN}"
+        )
+    return features
+
+
+def _stamp_bag(
+    path: Path, file: h5py.File, features: np.ndarray, slide_mpp: float | None
+) -> FeatureBag:
+    extractor = _text(file, "extractor")
+    in_microns = _text(file, "unit") == "um"
+    tile_um = _number(path, file, "tile_size_um")
+    if tile_um is None and in_microns:
+        tile_um = _number(path, file, "tile_size")  # Its name before STAMP 2.1.
+    if tile_um is None or slide_mpp is None:
+        return FeatureBag(features, extractor=extractor, tile_um=tile_um)
+    xy = _positions(path, file, len(features), units_per_px=slide_mpp)
+    return FeatureBag(features, xy, round(tile_um / slide_mpp), extractor, tile_um)
+
+
+def _pixel_bag(
+    path: Path, file: h5py.File, features: np.ndarray, slide_mpp: float | None
+) -> FeatureBag:
+    """CLAM's or TRIDENT's."""
+    extractor = _text(file["features"], "encoder")
+    xy = _positions(path, file, len(features))
+    if xy is None:
+        return FeatureBag(features, extractor=extractor)
+    size = _number(path, file["coords"], "patch_size_level0") or _clam_size(path, xy) or _stride(xy)
+    if slide_mpp is None and (power := _number(path, file["coords"], "level0_magnification")):
+        slide_mpp = _MPP_AT_1X / power
+    tile_um = size * slide_mpp if size and slide_mpp else None
+    return FeatureBag(features, xy, round(size) if size else None, extractor, tile_um)
+
+
+def _positions(
+    path: Path, file: h5py.File, n_tiles: int, units_per_px: float = 1.0
+) -> np.ndarray | None:
+    coords = file.get("coords")
+    if not isinstance(coords, h5py.Dataset):
+        return None
+    if coords.shape != (n_tiles, 2):
+        raise SlideError(
+            f"{path} has {n_tiles} tiles but `coords` of shape {coords.shape}. {_AGAIN}"
+        )
+    if coords.dtype.kind in "iuf":
+        xy = np.rint(coords[()].astype(np.float64) / units_per_px)
+        if (abs(xy) <= np.iinfo(np.int32).max).all():
+            return xy.astype(np.int32)
+    raise SlideError(f"{path} has `coords` that are no positions on a slide. {_AGAIN}")
+
+
+def _clam_size(path: Path, xy: np.ndarray) -> float | None:
+    """The level-0 edge that CLAM planned, if that plan is the one these tiles came from."""
+    patches = clam_patches(path)
+    if patches is None:
+        return None
+    with _opened(patches) as file:
+        planned = file["coords"]
+        if not np.array_equal(planned[: len(xy)], xy):
+            return None
+        if len(planned) > len(xy):
+            raise SlideError(
+                f"{path} holds only the first {len(xy)} of the {len(planned)} tiles in {patches}: "
+                f"CLAM was interrupted. {_AGAIN}"
+            )
+        size = _number(patches, planned, "patch_size")
+        at_level_0 = planned.attrs.get("patch_level") == 0
+        downsample = 1.0 if at_level_0 else _number(patches, planned, "downsample")
+        return size * downsample if size and downsample else None
+
+
+def _stride(xy: np.ndarray) -> int | None:
+    """The commonest step between neighbours in a row or a column.
+
+    The smallest step would not do: CLAM gives each piece of tissue a grid of its own.
+    """
+    steps = []
+    for line, place in (xy.T, xy.T[::-1]):
+        order = np.lexsort((place, line))
+        gaps = np.diff(place[order])
+        steps.append(gaps[(np.diff(line[order]) == 0) & (gaps > 0)])
+    values, counts = np.unique(np.concatenate(steps), return_counts=True)
+    return int(values[counts.argmax()]) if len(values) else None
+
+
+def _text(node: h5py.HLObject, name: str) -> str | None:
+    value = node.attrs.get(name)
+    return None if value is None else np.asarray(value).astype(str).item()
+
+
+def _number(path: Path, node: h5py.HLObject, name: str) -> float | None:
+    """An attribute that must be positive; of a pair for x and y, the first."""
+    if name not in node.attrs:
+        return None
+    values = np.ravel(node.attrs[name])
+    if not (values.size and values.dtype.kind in "iuf" and 0 < values[0] < np.inf):
+        raise SlideError(f"{path} gives `{name}` as {node.attrs[name]}. {_AGAIN}")
+    return float(values[0])

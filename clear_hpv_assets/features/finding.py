@@ -1,0 +1,101 @@
+"""Find other tools' feature files, from folder listings alone."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from clear_hpv_assets.errors import UserError, listing
+from clear_hpv_assets.sources import Source
+
+_SUFFIXES = (".h5", ".pt")
+_LOCK = ".lock"
+_NOT_FEATURES = ("patches", "masks", "stitches")
+_WHOLE_SLIDE_FEATURES = "slide_features_"
+
+
+def find_feature_files(folder: Path) -> list[Source]:
+    """One source per slide under `folder`, sorted by id."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Set `features` to one with .h5 or .pt files.")
+    paths = set(_walk(folder, set()))
+    by_id = defaultdict(list)
+    for path in sorted(paths):
+        if not (path.parent.name == "pt_files" and _beside(path, "h5_files", ".h5") in paths):
+            by_id[path.stem].append(path)
+    return [_one_of(by_id[slide_id]) for slide_id in sorted(by_id)]
+
+
+def feature_source(path: Path) -> Source:
+    """One feature file. Its id is its name less the extension."""
+    lock = path.with_name(path.name + _LOCK)
+    if lock.exists():
+        problem = (
+            f"{path} is unfinished: {lock.name} lies beside it. Let TRIDENT finish, or extract "
+            "this slide again."
+        )
+        present = path if path.exists() else lock
+        return Source(path.stem, present, (present,), problem)
+    if not path.is_file():
+        return Source(path.stem, path, (), f"{path} is missing, or a broken link. Restore it.")
+
+    problem = None
+    twin = clam_tensor(path)
+    if path.stat().st_size == 0:
+        problem = f"{path} is empty. Extract this slide's features again."
+    elif twin and not twin.exists():
+        problem = (
+            f"{path} may be cut short: CLAM writes {twin} when it finishes a slide, and that is "
+            "missing. Extract this slide again, or remove pt_files if you emptied it on purpose."
+        )
+    patches = clam_patches(path)
+    return Source(path.stem, path, (path, patches) if patches else (path,), problem)
+
+
+def clam_tensor(path: Path) -> Path | None:
+    """Where CLAM would put the copy of this .h5 file that marks it as finished."""
+    twin = _beside(path, "pt_files", ".pt")
+    return twin if path.parent.name == "h5_files" and twin.parent.is_dir() else None
+
+
+def clam_patches(path: Path) -> Path | None:
+    """The file in which CLAM planned this .h5 file's tiles, if it lies with it."""
+    patches = _beside(path, "patches", ".h5")
+    return patches if path.parent.name == "h5_files" and patches.is_file() else None
+
+
+def _beside(path: Path, folder: str, suffix: str) -> Path:
+    return path.parent.parent / folder / (path.stem + suffix)
+
+
+def _one_of(paths: list[Path]) -> Source:
+    if len(paths) == 1:
+        return feature_source(paths[0])
+    problem = (
+        f"{len(paths)} feature files have the id {paths[0].stem!r}: {listing(paths)}. Set "
+        "`features` to the folder of one encoder, or rename one of them."
+    )
+    return Source(paths[0].stem, paths[0], tuple(filter(Path.exists, paths)), problem)
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Feature files, and those that a lock promises. A linked folder is entered once."""
+    if (real := folder.resolve()) in seen:
+        return
+    seen.add(real)
+    try:
+        with os.scandir(folder) as listed:
+            entries = sorted(listed, key=lambda entry: entry.name)
+    except OSError as error:
+        raise UserError(
+            f"{folder} cannot be listed ({error.strerror}). Make it readable."
+        ) from error
+    for entry in entries:
+        name = entry.name
+        if name.startswith("."):
+            continue
+        if entry.is_dir():
+            if name not in _NOT_FEATURES and not name.startswith(_WHOLE_SLIDE_FEATURES):
+                yield from _walk(folder / name, seen)
+        elif name.removesuffix(_LOCK).lower().endswith(_SUFFIXES):
+            yield folder / name.removesuffix(_LOCK)
