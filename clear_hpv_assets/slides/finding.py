@@ -1,0 +1,143 @@
+"""Find the slides in a folder, each with all the files that it is made of."""
+
+import configparser
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from clear_hpv_assets.errors import UserError, listing
+from clear_hpv_assets.sources import Source
+
+EXTENSIONS = (
+    *(".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".dcm"),
+    *(".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide"),
+)
+_SYSTEM_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
+
+
+def find_slides(folder: Path) -> list[Source]:
+    """Every slide under `folder`, sorted by id. Slides that share an id are one, with a problem."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} is not a folder. Set `slides` to the folder of slide files.")
+    by_id = defaultdict(list)
+    for files in _slide_files_by_folder(folder, set()):
+        for source in _sources(files):
+            by_id[source.slide_id].append(source)
+    if not by_id:
+        raise UserError(
+            f"{folder} holds no slides. Set `slides` to a folder with files that end in "
+            f"{', '.join(EXTENSIONS)}."
+        )
+    return [_merge(by_id[slide_id]) for slide_id in sorted(by_id)]
+
+
+def slide_source(path: Path) -> Source:
+    """The slide that the file `path` is, or is a part of."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Give the path of a slide.")
+    if _is_dicom(path):
+        neighbours = {path, *(Path(e) for e in _entries(path.parent) if _is_slide(e))}
+        return next(source for source in _sources(sorted(neighbours)) if path in source.files)
+    return _source(path)
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            visible = [entry for entry in entries if not entry.name.startswith(".")]
+    except OSError as error:
+        raise UserError(
+            f"{folder} cannot be listed ({error.strerror}). Check its permissions."
+        ) from error
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _is_slide(entry: os.DirEntry[str]) -> bool:
+    return entry.name.lower().endswith(EXTENSIONS) and not entry.is_dir()
+
+
+def _is_dicom(path: Path) -> bool:
+    return path.suffix.lower() == ".dcm"
+
+
+def _slide_files_by_folder(folder: Path, seen: set[Path]) -> Iterator[list[Path]]:
+    """Links to folders are followed, each folder once."""
+    if (real := folder.resolve()) in seen:
+        return
+    seen.add(real)
+    entries = _entries(folder)
+    files = [Path(entry) for entry in entries if _is_slide(entry)]
+    yield files
+    skipped = _SYSTEM_FOLDERS | {file.stem for file in files if file.suffix.lower() == ".mrxs"}
+    for entry in entries:
+        if entry.is_dir() and entry.name not in skipped:
+            yield from _slide_files_by_folder(Path(entry), seen)
+
+
+def _sources(files: list[Path]) -> Iterator[Source]:
+    """The slides among the slide files of one folder."""
+    series = defaultdict(list)
+    for file in files:
+        if _is_dicom(file) and (uid := _series_uid(file)):
+            series[uid].append(file)
+        else:
+            yield _source(file)
+    for members in series.values():
+        largest = max(members, key=lambda member: member.stat().st_size)
+        # Scanners call the files of every series 1_0.dcm or the like, and name only the folder.
+        has_own_folder = len(members) == len(files) > 1
+        slide_id = Path(os.path.normpath(largest.absolute())).parent.name
+        yield Source(slide_id if has_own_folder else largest.stem, largest, tuple(members))
+
+
+def _series_uid(path: Path) -> str | None:
+    """None for an unreadable file, which then fails as a slide of its own when it is opened."""
+    from pydicom.filereader import read_partial  # slow to import, and most folders have no DICOM
+
+    series_tag = 0x0020000E
+    try:
+        with path.open("rb") as file:
+            header = read_partial(file, stop_when=lambda tag, vr, length: tag > series_tag)
+        return header.get("SeriesInstanceUID")
+    except Exception:  # noqa: BLE001 (pydicom has no one error for a damaged file)
+        return None
+
+
+def _source(path: Path) -> Source:
+    files = [path]
+    if path.suffix.lower() == ".mrxs":
+        data = path.with_suffix("")
+        files += [data / "Slidedat.ini", *sorted(data.glob("[!.]*.[dD][aA][tT]"))]
+    elif path.suffix.lower() in (".vms", ".vmu"):
+        files += _hamamatsu_files(path)
+    present = tuple(file for file in files if file.is_file())
+    missing = [file for file in files if file not in present]
+    problem = f"{listing(missing)} is missing. Copy the slide again, with all of its files."
+    return Source(path.stem, path, present or (path,), problem if missing else None)
+
+
+def _hamamatsu_files(path: Path) -> list[Path]:
+    """The image files that a VMS or VMU index names."""
+    index = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        index.read(path, encoding="utf-8-sig")
+    except (configparser.Error, UnicodeDecodeError):
+        return []  # opening the slide reports it
+    return [
+        path.parent / name
+        for section in index.values()
+        for key, name in section.items()
+        if key.startswith(("imagefile", "mapfile"))
+    ]
+
+
+def _merge(sources: list[Source]) -> Source:
+    first = sources[0]
+    if len(sources) == 1:
+        return first
+    problem = (
+        f"{len(sources)} slides have the id {first.slide_id!r}: "
+        f"{listing(source.path for source in sources)}. Rename or remove all but one."
+    )
+    return Source(first.slide_id, first.path, first.files, problem)

@@ -1,0 +1,95 @@
+"""The JPEG tiles that a TIFF stores, decoded without OpenSlide."""
+
+import threading
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import simplejpeg
+import tifffile
+from numpy.typing import NDArray
+
+from clear_hpv_assets.slides.opening import Slide
+
+# In these, a level is one page whose tiles abut. Other vendors' tiles overlap, or lie at offsets.
+_PLAIN_VENDORS = {"aperio", "generic-tiff"}
+_START_OF_IMAGE = b"\xff\xd8"
+# Aperio stores RGB without saying so in the JPEG, which decoders then take for YCbCr.
+# Adobe's APP14 marker says which it is, in its last byte.
+_ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
+_COLOUR_TRANSFORM = {tifffile.PHOTOMETRIC.RGB: b"\x00", tifffile.PHOTOMETRIC.YCBCR: b"\x01"}
+
+
+@dataclass(frozen=True)
+class StoredTiles:
+    """Where the tiles of one level lie in the file."""
+
+    width: int
+    height: int
+    offsets: NDArray[np.int64]
+    """(rows, columns)"""
+    byte_counts: NDArray[np.int64]
+    """(rows, columns), 0 where no tile is stored."""
+    jpeg_header: bytes | None
+    """What makes a tile a whole JPEG file. None unless the tiles are 8-bit colour JPEG."""
+
+
+def stored_tiles(slide: Slide, level: int) -> StoredTiles | None:
+    """The layout of a level, if it is a plain tiled TIFF page."""
+    if slide.vendor not in _PLAIN_VENDORS:
+        return None
+    width, height = slide.handle.level_dimensions[level]
+    with tifffile.TiffFile(slide.path) as tiff:
+        pages = [page.aspage() for page in tiff.pages]
+        pages = [page for page in pages if page.is_tiled and page.shape == (height, width, 3)]
+        if len(pages) != 1:
+            return None
+        page = pages[0]
+        grid = -(-height // page.tilelength), -(-width // page.tilewidth)
+        if not len(page.dataoffsets) == len(page.databytecounts) == grid[0] * grid[1]:
+            return None
+        return StoredTiles(
+            page.tilewidth,
+            page.tilelength,
+            np.reshape(page.dataoffsets, grid),
+            np.reshape(page.databytecounts, grid),
+            _jpeg_header(page),
+        )
+
+
+def _jpeg_header(page: tifffile.TiffPage) -> bytes | None:
+    transform = _COLOUR_TRANSFORM.get(page.photometric)
+    if page.compression != tifffile.COMPRESSION.JPEG or page.bitspersample != 8 or not transform:
+        return None
+    shared_tables = (page.jpegtables or b"")[2:-2]  # less their own start and end markers
+    return _START_OF_IMAGE + _ADOBE_MARKER + transform + shared_tables
+
+
+class JpegDecoder:
+    """Decodes the stored tiles of one level. Threads may share it."""
+
+    def __init__(self, file: BinaryIO, tiles: StoredTiles, header: bytes) -> None:
+        self.tiles = tiles
+        self._header = header
+        self._file = file
+        self._lock = threading.Lock()
+
+    def decode(self, row: int, column: int, shrink: int) -> NDArray[np.uint8]:
+        """One tile as RGB, at 1/1, 1/2, 1/4 or 1/8 of its size. ValueError if it is corrupt."""
+        with self._lock:
+            self._file.seek(self.tiles.offsets[row, column])
+            data = self._file.read(self.tiles.byte_counts[row, column])
+        if not data.startswith(_START_OF_IMAGE):
+            raise ValueError("not JPEG data")
+        height, width = self.tiles.height // shrink, self.tiles.width // shrink
+        # Without `strict`, libjpeg only warns of corrupt data, and fills the rest with grey.
+        pixels = simplejpeg.decode_jpeg(
+            self._header + data[2:],
+            min_height=height,
+            min_width=width,
+            buffer=np.empty(height * width * 3, np.uint8),
+            strict=True,
+        )
+        if pixels.shape != (height, width, 3):
+            raise ValueError(f"a tile of {pixels.shape[1]} x {pixels.shape[0]} px")
+        return pixels
