@@ -1,0 +1,138 @@
+"""Which rows of the label table speak of which slide."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from clear_hpv_assets.cohorts.ids import (
+    barcode_patient,
+    grouped,
+    match_slides,
+    patient_in_name,
+    patient_key,
+)
+from clear_hpv_assets.cohorts.settings import LabelSettings
+from clear_hpv_assets.cohorts.table import Row, Table, read_table
+from clear_hpv_assets.cohorts.values import is_missing
+from clear_hpv_assets.errors import UserError, listing
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Matches:
+    rows: dict[str, list[Row]]
+    """The label table's rows for each slide that has any."""
+    patients: dict[str, str]
+    """The patient of each slide that a table names, in one spelling per patient."""
+    unmatched: list[str]
+    """The ids of the label table's rows that have no slide."""
+
+
+def match_rows(table: Table, labels: LabelSettings, slide_ids: Sequence[str]) -> Matches:
+    patient = table.column(labels.patient, "labels.patient")
+    if labels.slide is None:
+        id_column = patient
+        rows = _rows_by_file_name(table, patient, slide_ids)
+        patients = _patients(table, patient, rows)
+    elif labels.slide_table is None:
+        id_column = table.column(labels.slide, "labels.slide")
+        rows = _rows_by_slide(table, id_column, slide_ids)
+        patients = _patients(table, patient, rows)
+    else:
+        id_column = patient
+        patients = _read_slide_table(
+            read_table(labels.slide_table, [labels.slide, labels.patient]),
+            labels.slide,
+            labels.patient,
+            slide_ids,
+        )
+        by_patient = _rows_by_patient(table, patient)
+        rows = {
+            slide_id: by_patient[patient_key(patient_id)]
+            for slide_id, patient_id in patients.items()
+            if patient_key(patient_id) in by_patient
+        }
+        _require_matches(rows, table, patient, list(patients.values()), "slide table's patients")
+    used = {row for found in rows.values() for row in found}
+    unmatched = (row[id_column] or f"row {row.number}" for row in table.rows if row not in used)
+    return Matches(rows, patients, list(dict.fromkeys(unmatched)))
+
+
+def agreed(
+    table: Table, rows: Sequence[Row], column: int, read: Callable[[str], T | None], owner: str
+) -> T | None:
+    """The one value that `read` finds in the rows of a slide or patient. A gap is no dissent."""
+    values = {value for row in rows if (value := read(row[column])) is not None}
+    if len(values) > 1:
+        cells = (f"row {row.number} has {row[column]!r}" for row in rows)
+        raise UserError(
+            f"{table.path}: the rows of {owner} disagree on {table.header[column]!r}: "
+            f"{listing(cells)}. Correct or remove the wrong one."
+        )
+    return next(iter(values), None)
+
+
+def _rows_by_slide(table: Table, column: int, slide_ids: Sequence[str]) -> dict[str, list[Row]]:
+    slides_of = match_slides((row[column] for row in table.rows), slide_ids)
+    rows: dict[str, list[Row]] = {}
+    for row in table.rows:
+        for slide_id in slides_of.get(row[column], []):
+            rows.setdefault(slide_id, []).append(row)
+    _require_matches(rows, table, column, slide_ids, "files' names")
+    return rows
+
+
+def _rows_by_patient(table: Table, column: int) -> dict[str, list[Row]]:
+    named = (row for row in table.rows if not is_missing(row[column]))
+    return grouped(named, lambda row: patient_key(row[column]))
+
+
+def _rows_by_file_name(table: Table, column: int, slide_ids: Sequence[str]) -> dict[str, list[Row]]:
+    by_patient = _rows_by_patient(table, column)
+    keys = {slide_id: patient_in_name(slide_id, by_patient) for slide_id in slide_ids}
+    rows = {slide_id: by_patient[key] for slide_id, key in keys.items() if key}
+    _require_matches(rows, table, column, slide_ids, "files' names")
+    return rows
+
+
+def _read_slide_table(
+    table: Table, slide: str, patient: str, slide_ids: Sequence[str]
+) -> dict[str, str]:
+    rows = _rows_by_slide(table, table.column(slide, "labels.slide"), slide_ids)
+    return _patients(table, table.column(patient, "labels.patient"), rows)
+
+
+def _patients(table: Table, column: int, rows: dict[str, list[Row]]) -> dict[str, str]:
+    stated = {}
+    for slide_id, own in rows.items():
+        # `NA` is a gap, unless the slide is called that too.
+        named = [row for row in own if not is_missing(row[column]) or row[column] == slide_id]
+        if not named:
+            raise UserError(
+                f"{table.path}, row {own[0].number} gives slide {slide_id!r} no patient in "
+                f"{table.header[column]!r}. Fill it in: folds keep a patient's slides together."
+            )
+        agreed(table, named, column, patient_key, f"slide {slide_id!r}")
+        cell = min(row[column] for row in named)
+        in_table, in_name = barcode_patient(cell), barcode_patient(slide_id)
+        if in_table and in_name and in_table != in_name:
+            raise UserError(
+                f"{table.path}, row {named[0].number} gives slide {slide_id!r} to {cell!r}, but "
+                f"its barcode says {in_name!r}. Check whether the rows have slipped."
+            )
+        stated[slide_id] = in_table or cell
+    spellings = grouped(stated.values(), patient_key)
+    return {slide_id: min(spellings[patient_key(cell)]) for slide_id, cell in stated.items()}
+
+
+def _require_matches(
+    rows: dict[str, list[Row]], table: Table, column: int, others: Sequence[str], called: str
+) -> None:
+    if others and not rows:
+        stated = listing((repr(row[column]) for row in table.rows), 3)
+        raise UserError(
+            f"{table.path}: no id in {table.header[column]!r} ({stated}) matches the {called} "
+            f"({listing(map(repr, others), 3)}). Check `labels.slide` and `labels.patient`; leave "
+            "`slide` out if file names start with the patient's id. Ids are text: 007 is not 7."
+        )

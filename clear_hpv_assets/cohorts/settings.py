@@ -1,0 +1,198 @@
+"""What a cohort file can say."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from clear_hpv_assets.cohorts.values import is_missing, value_key
+from clear_hpv_assets.concepts.settings import ConceptSettings
+from clear_hpv_assets.features.settings import EncoderSettings
+from clear_hpv_assets.mil.settings import TrainingSettings, backbone_names
+from clear_hpv_assets.settings import Settings
+from clear_hpv_assets.slides.settings import TileSettings
+
+Column = Annotated[str, Field(min_length=1)]
+
+
+class ClassSettings(Settings):
+    """Which values of a column make up each of two classes."""
+
+    positive: tuple[str, ...] = Field(
+        min_length=1, description="The value, or list of values, of the positive class."
+    )
+    negative: tuple[str, ...] = Field(
+        default=(),
+        description="The same for the negative class. Needed when the column holds further "
+        "values, which then count as missing.",
+    )
+
+    @field_validator("positive", "negative")
+    @classmethod
+    def _are_not_missing(cls, values: tuple[str, ...]) -> tuple[str, ...]:
+        for value in filter(is_missing, values):
+            raise ValueError(f"{value!r} marks a missing value, so it is no class. Remove it")
+        return values
+
+    @model_validator(mode="after")
+    def _are_apart(self) -> Self:
+        positive = {value_key(value) for value in self.positive}
+        for value in self.negative:
+            if value_key(value) in positive:
+                raise ValueError(f"{value!r} is both `positive` and `negative`. Keep it in one")
+        return self
+
+
+class LabelSettings(ClassSettings):
+    table: Path = Field(description="The label table: CSV, TSV or a workbook.")
+    sheet: str | None = Field(
+        default=None, description="The workbook's sheet. Needed when several hold the columns."
+    )
+    slide: Column | None = Field(
+        default=None,
+        description="The column of slide ids (in `slide_table`, if that is given). Leave it out "
+        "when there is one row per patient and file names start with the patient's id.",
+    )
+    patient: Column = Field(
+        description="The column of patient ids. If every slide is from a different patient, the "
+        "column of slide ids will do."
+    )
+    label: Column = Field(description="The column that holds the label.")
+    site: Column | None = Field(
+        default=None,
+        description="The column that names the hospital or scanner. Without it, TCGA barcodes "
+        "give the site.",
+    )
+    slide_table: Path | None = Field(
+        default=None,
+        description="A second table, with the `slide` and `patient` columns, that says whose each "
+        "slide is when `table` has one row per patient.",
+    )
+
+    @model_validator(mode="after")
+    def _columns_fit(self) -> Self:
+        if self.slide_table and not self.slide:
+            raise ValueError("`slide_table` needs `slide`. Add the name of its column of slide ids")
+        if self.label in (self.slide, self.patient):
+            raise ValueError(f"{self.label!r} cannot hold both ids and labels. Name another column")
+        return self
+
+
+class OutcomeSettings(ClassSettings):
+    column: Column = Field(description="The column of the label table that holds the outcome.")
+    time: Column | None = Field(
+        default=None,
+        description="The column of times to the event (`positive`) or to the last follow-up, in "
+        "any one unit. Adds a Cox model.",
+    )
+
+
+class Cohort(Settings):
+    name: str = Field(description="The cohort file's name less its extension. Not a key.")
+    slides: Path | None = Field(
+        default=None, description="The folder of slides, searched recursively."
+    )
+    features: Path | None = Field(
+        default=None,
+        description="A folder of another tool's feature files, used instead of embedding. With "
+        "`slides` too, pictures show the tissue.",
+    )
+    labels: LabelSettings | None = Field(
+        default=None,
+        description="The label table and its columns. An external cohort may leave it out.",
+    )
+    tiles: TileSettings = Field(default=TileSettings(), description="How slides are cut up.")
+    encoder: EncoderSettings = Field(
+        default=EncoderSettings(), description="The frozen model that turns tiles into vectors."
+    )
+    backbones: tuple[str, ...] = Field(
+        default=("clam",), min_length=1, description="The slide-level models to train and explain."
+    )
+    training: TrainingSettings = Field(
+        default=TrainingSettings(), description="How the backbones are trained."
+    )
+    folds: int = Field(
+        default=10, ge=2, le=100, description="The number of cross-validation folds."
+    )
+    folds_by_site: bool = Field(
+        default=False, description="Test all of a site's patients in the same fold."
+    )
+    seed: int = Field(default=0, ge=0, lt=2**31, description="Seeds every random choice.")
+    concepts: ConceptSettings = Field(
+        default=ConceptSettings(), description="How concepts are discovered."
+    )
+    outcomes: dict[str, OutcomeSettings] = Field(
+        default={}, description="Further binary outcomes to predict from the concepts, by name."
+    )
+    group_by: tuple[Column, ...] = Field(
+        default=(), description="Further columns by whose values concept fractions are averaged."
+    )
+    clam_run: Path | None = Field(
+        default=None,
+        description="The results folder of a CLAM run. Its splits replace `folds`, and its "
+        "checkpoints, where present, replace training.",
+    )
+    scored_by: str | None = Field(
+        default=None,
+        description="Makes this an external cohort, which takes its models and all their "
+        "settings from the cohort of that name.",
+    )
+    ids_are_different_patients: bool = Field(
+        default=False,
+        description="Ids that this external cohort shares with its training cohort belong to "
+        "different people.",
+    )
+    max_failed_share: float = Field(
+        default=0.1,
+        ge=0,
+        le=1,
+        description="The largest share of slides that may fail, or be named by `clam_run` and "
+        "not found, before the run stops.",
+    )
+    training_labels: LabelSettings | None = Field(
+        default=None, description="The `labels` of the cohort in `scored_by`. Not a key."
+    )
+
+    @field_validator("backbones")
+    @classmethod
+    def _are_known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        known = backbone_names()
+        for name in names:
+            if name not in known:
+                raise ValueError(f"{name!r} is no backbone. Choose from [{', '.join(known)}]")
+        return tuple(dict.fromkeys(names))
+
+    @field_validator("outcomes")
+    @classmethod
+    def _have_own_names(cls, outcomes: dict[str, OutcomeSettings]) -> dict[str, OutcomeSettings]:
+        for name in outcomes:
+            if name.casefold() == "label" or not name.replace("-", "").replace("_", "").isalnum():
+                raise ValueError(
+                    f"{name!r} cannot name an outcome. Use letters, digits, - and _, "
+                    "and not the word 'label'"
+                )
+        return outcomes
+
+    @model_validator(mode="after")
+    def _keys_fit(self) -> Self:
+        if not (self.slides or self.features):
+            raise ValueError("there is no `slides` or `features`. Add one, with its folder")
+        if not self.labels and not self.scored_by:
+            raise ValueError(
+                "there is no `labels`. Add it to train on this cohort, or add `scored_by` to "
+                "score it with another cohort's models"
+            )
+        if not self.labels and (self.outcomes or self.group_by):
+            raise ValueError("`outcomes` and `group_by` name columns of a table. Add `labels`")
+        if self.clam_run and self.folds_by_site:
+            raise ValueError("`clam_run` and `folds_by_site` both choose the folds. Remove one")
+        if self.scored_by and (self.clam_run or self.folds_by_site):
+            raise ValueError(
+                "an external cohort has no folds of its own. Move `clam_run` or `folds_by_site` "
+                f"to the cohort {self.scored_by!r}"
+            )
+        return self
+
+
+NOT_KEYS = frozenset({"name", "training_labels"})
+"""Fields of `Cohort` that loading fills in, and that a file may not state."""

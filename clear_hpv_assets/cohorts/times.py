@@ -1,0 +1,56 @@
+"""Follow-up times, written with a decimal point or a decimal comma."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from clear_hpv_assets.cohorts.table import Row, Table
+from clear_hpv_assets.cohorts.values import is_missing
+from clear_hpv_assets.errors import UserError
+
+_PLAIN = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+
+
+def read_times(table: Table, column: int, rows: Iterable[Row]) -> dict[str, float]:
+    """The number in each of the rows' cells that is not missing, by the cell's text."""
+    marks = _decimal_marks(table, column)
+    times = {}
+    for row in rows:
+        cell = row[column]
+        if is_missing(cell) or cell == "-":
+            continue
+        stated = f"{table.path}, row {row.number}: {table.header[column]!r} is {cell!r}"
+        if _is_ambiguous(cell) and marks != {cell[-4]}:
+            raise UserError(
+                f"{stated}, where {cell[-4]!r} could mark thousands or decimals. Write the column "
+                "with a decimal point and no thousands separator."
+            )
+        time = _number(cell)
+        if not math.isfinite(time):
+            raise UserError(f"{stated}, which is no time. Write a number from 0 up, or nothing.")
+        times[cell] = time
+    return times
+
+
+def _is_ambiguous(cell: str) -> bool:
+    return bool(_PLAIN.fullmatch(cell) and _GROUPED.fullmatch(cell))
+
+
+def _decimal_marks(table: Table, column: int) -> set[str]:
+    """The marks that the column's unambiguous numbers use."""
+    cells = (row[column] for row in table.rows)
+    clear = (cell for cell in cells if not _is_ambiguous(cell) and math.isfinite(_number(cell)))
+    marks = {mark for cell in clear for mark in ".," if mark in _ungrouped(cell)}
+    # Semicolons come from the places where a point groups thousands.
+    return marks or (set() if table.delimiter == ";" else {"."})
+
+
+def _ungrouped(cell: str) -> str:
+    groups = _GROUPED.fullmatch(cell)
+    return cell.replace(groups[1], "") if groups and not _is_ambiguous(cell) else cell
+
+
+def _number(cell: str) -> float:
+    plain = _ungrouped(cell)
+    return float(plain.replace(",", ".")) if _PLAIN.fullmatch(plain) else math.nan

@@ -1,0 +1,70 @@
+"""A workbook's sheets as rows of text."""
+
+import io
+import re
+import zipfile
+import zlib
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from clear_hpv_assets.errors import UserError
+
+SUFFIXES = (".xlsx", ".xlsm", ".xls")
+MAX_UNPACKED_BYTES = 200_000_000
+MAX_CELLS = 10_000_000
+
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
+
+
+def read_sheets(path: Path, data: bytes) -> dict[str, list[list[str]]]:
+    """The visible sheets of the workbook `data`, each from its cell A1."""
+    try:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            _check_size(path, data)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        return {
+            sheet.name: _rows(book.get_sheet_by_name(sheet.name, load_merged_cells=True))
+            for sheet in book.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible
+        }
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(
+            f"{path} does not open as a workbook ({error}). Save it again as .xlsx with no "
+            "password, or rename it to .csv if it is text."
+        ) from error
+
+
+def _check_size(path: Path, data: bytes) -> None:
+    """The reader allocates the rectangle around a sheet's cells, so one stray cell can sink it."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
+        if sum(part.file_size for part in parts) > MAX_UNPACKED_BYTES:
+            raise UserError(
+                f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e6:g} MB. "
+                "Save the sheet that you need on its own."
+            )
+        for part in parts:
+            cells = _FILLED_CELL.findall(archive.read(part))
+            letters = max((column.rjust(3, b"@") for column, _ in cells), default=b"@@@")
+            width = sum((letter - ord("@")) * 26**i for i, letter in enumerate(letters[::-1]))
+            height = max((int(row) for _, row in cells), default=0)
+            if width * height > MAX_CELLS:
+                raise UserError(
+                    f"{path} has a sheet of {height:,} rows by {width:,} columns, past the limit "
+                    f"of {MAX_CELLS:,} cells. Delete stray cells outside the table."
+                )
+
+
+def _rows(sheet: CalamineSheet) -> list[list[str]]:
+    rows = [[_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    # A cell merged down several rows speaks for each of them.
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row):
+                row[left] = rows[top][left]
+    return rows
+
+
+def _text(cell: object) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
