@@ -75,10 +75,14 @@ def find_classes(
 
     for side, values in (("positive", settings.positive), ("negative", settings.negative)):
         absent = [value for value in values if value_key(value) not in present]
-        is_empty = bool(values) and len(absent) == len(values)
-        is_needed = not may_be_one_class or (settings.negative and others and not present & stated)
+        is_empty = len(absent) == len(values)
+        nothing_fits = bool(settings.negative and others) and not present & stated
         for value in absent:
-            if (is_empty and is_needed) or _is_slip(value, others, is_empty):
+            if (
+                (is_empty and not may_be_one_class)
+                or nothing_fits
+                or _is_slip(value, others, is_empty)
+            ):
                 raise UserError(
                     f"{holds}, but not {value!r}. Set `{key}.{side}` to one of them, or to a "
                     f"[list, of, them].{did_you_mean(value, others)}"
@@ -87,16 +91,17 @@ def find_classes(
     negative = settings.negative
     if not negative and others:
         in_use = {value_key(row[column]) for row in rows_in_use}
-        # A rare value in rows that have no slide, such as a total, leaves no doubt.
-        doubts = [value for value in others[1:] if value_key(value) in in_use]
-        if doubts or not _may_be_negative(others[0], settings.positive):
-            value = (doubts or others)[-1]
+        commonest = max(others, key=lambda value: (counts[value], value_key(value) in in_use))
+        # A rarer value in rows that have no slide, such as a total, leaves no doubt.
+        doubts = [value for value in others if value != commonest and value_key(value) in in_use]
+        if doubts or not _may_be_negative(commonest, settings.positive):
+            value = doubts[-1] if _may_be_negative(commonest, settings.positive) else commonest
             row = next(row for row in table.rows if value_key(row[column]) == value_key(value))
             raise UserError(
                 f"{holds}. It is not clear that {value!r} (first in row {row.number}) is negative. "
                 f"List the negative values under `{key}.negative`; the rest then count as missing."
             )
-        negative = (others[0],)
+        negative = (commonest,)
 
     spelled = {value_key(value): value for value in counts}
     positive_name, negative_name = (

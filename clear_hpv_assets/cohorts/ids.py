@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
+from functools import lru_cache
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,6 +17,7 @@ _EXTENSIONS = re.compile(
 _UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", re.IGNORECASE)
 _BARCODE = re.compile(r"TCGA-[0-9A-Z]{2}-[0-9A-Z]{4}(?![0-9A-Z])", re.IGNORECASE)
 _WORD_END = re.compile(r"[\W_]|$")
+_CACHED_IDS = 16_384
 
 
 def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
@@ -43,9 +45,7 @@ def patient_key(patient_id: str) -> str:
 
 def patient_in_name(slide_id: str, patient_keys: Container[str]) -> str | None:
     """The longest of the patients' keys with which the name starts, up to the end of a word."""
-    name = _composed(slide_id).casefold()
-    starts = [name[: end.start()] for end in _WORD_END.finditer(name)]
-    return next((start for start in reversed(starts) if start and start in patient_keys), None)
+    return next((start for start in _name_starts(slide_id) if start in patient_keys), None)
 
 
 def match_slides(stated_ids: Iterable[str], slide_ids: Iterable[str]) -> dict[str, list[str]]:
@@ -84,6 +84,13 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip())
 
 
+@lru_cache(maxsize=_CACHED_IDS)
+def _name_starts(slide_id: str) -> list[str]:
+    name = _composed(slide_id).casefold()
+    return [name[: end.start()] for end in _WORD_END.finditer(name, 1)][::-1]
+
+
+@lru_cache(maxsize=_CACHED_IDS)
 def _stem(text: str) -> str:
     stem, is_file_name = _EXTENSIONS.subn("", _composed(text))
     # Without an extension a slash is part of the id, as in the accession number `S21/345`.

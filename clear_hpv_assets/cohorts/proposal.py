@@ -22,7 +22,7 @@ _PATIENT_NAME = re.compile(
     r"(bcr)?(patient|case|subject|participant)(submitter)?(id|no|nr|number|barcode)?|pid|patid|mrn"
 )
 _SLIDE_NAME = re.compile(r".*(slide|file|image|wsi).*")
-_LABEL_NAME = re.compile(r".*(hpv|p16).*|label")
+_LABEL_NAME = re.compile(r"(hpv|p16)+(status|result|label|positive|p16|ihc|ish|pcr|[dr]na)*|label")
 _MOST_LABEL_VALUES = 5
 
 Columns = dict[str, list[str]]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from clear_hpv_assets.errors import UserError
 
@@ -22,10 +22,9 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    # Left to choose among all code pages, the detector misreads short Western tables.
-    text = from_bytes(
-        read_bytes(path, max_bytes), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if text is None or "\0" in str(text):
+    data = read_bytes(path, max_bytes) or b"\n"
+    # A fixed order, after any BOM: statistical detectors misread short tables, even in UTF-8.
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(text)
+    return text
