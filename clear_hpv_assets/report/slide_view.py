@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clear_hpv_assets.report.wording import Predictor
 from clear_hpv_assets.slides.opening import SlideInfo
 
 UNSTABLE_BELOW = 1 / 3
@@ -72,6 +73,10 @@ class Explanation:
     attention: np.ndarray | None = None
     """(N,) with mean 1."""
 
+    @property
+    def composition(self) -> list[tuple[int, float]]:
+        return [(share.concept.id, share.of_tiles) for share in self.shares]
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -84,6 +89,10 @@ class Verdict:
     cutoff: float
     spread: float | None = None
     """The standard deviation over folds, where the score is an ensemble's."""
+
+    @property
+    def predictor(self) -> Predictor:
+        return Predictor(self.method, self.weighting, self.classifier)
 
     @property
     def positive(self) -> bool:

@@ -1,0 +1,108 @@
+"""The answer in plain words: how well the label is predicted, by what, and how sure that is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from clear_hpv_assets.report.atlas import Atlas, Entry
+from clear_hpv_assets.report.results import Estimate, Scorecard
+from clear_hpv_assets.report.subject import Subject
+from clear_hpv_assets.report.wording import REFERENCES, counted, decimal, percent
+
+FEW_PATIENTS = 20
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The patients that were scored."""
+
+    positive: int
+    negative: int
+    unlabelled: int
+    called_positive: int
+    """Among the slides."""
+    slides: int
+
+
+def headline(subject: Subject, model: Scorecard, tally: Tally) -> str:
+    auc, accuracy = model.metrics["auc"], model.metrics["accuracy"]
+    positive, negative = subject.positive_name, subject.negative_name
+    patients = f"{counted(model.n, 'patient')} that it had not seen"
+    if accuracy.value is None:
+        return (
+            f"The model calls {tally.called_positive:,} of {counted(tally.slides, 'slide')} "
+            f"{positive}. They have no labels, so how often that is right is unknown."
+        )
+    if auc.value is None:
+        only = positive if tally.positive else negative
+        return (
+            f"The model is right about {percent(accuracy.value)}{_interval(accuracy, True)} of "
+            f"{patients}. All are {only}, so how well it tells the classes apart is unknown."
+        )
+    figure = f"AUC {decimal(auc.value)}{_interval(auc)} in {patients}"
+    if auc.high is not None and auc.high < 0.5:
+        return f"The model ranks {positive} and {negative} the wrong way round: {figure}."
+    if auc.low is None or auc.low <= 0.5:
+        return f"The model is not shown to tell {positive} from {negative}: {figure}."
+    return f"The model tells {positive} from {negative} with {figure}."
+
+
+def leading_concepts(atlas: Atlas) -> list[Entry]:
+    """Up to two concepts that are clearly richer in each class, the positive class's first."""
+    ranked = sorted(atlas.entries, key=lambda entry: -abs(entry.profile.lean))
+    richer = [entry for entry in ranked if entry.profile.lean > 0]
+    return richer[:2] + [entry for entry in ranked if entry.profile.lean < 0][:2]
+
+
+def against_references(cards: Sequence[Scorecard]) -> list[tuple[bool, str]]:
+    """For each reference predictor, whether the model (the first card) beats it, and a sentence."""
+    auc, findings = cards[0].metrics["auc"], []
+    for card in cards:
+        name, other = REFERENCES.get(card.predictor.method), card.metrics["auc"].value
+        if name is None or auc.value is None or other is None:
+            continue
+        beats = auc.low is not None and auc.low > other
+        figures = f"AUC {decimal(auc.value)} against {decimal(other)}"
+        if beats:
+            sentence = f"The model beats {name}: {figures}."
+        elif round(auc.value, 2) > round(other, 2):
+            sentence = (
+                f"The model is not clearly better than {name}: {figures}, within its interval."
+            )
+        else:
+            sentence = f"The model does not beat {name}: {figures}."
+        findings.append((beats, sentence))
+    return findings
+
+
+def cautions(subject: Subject, model: Scorecard, tally: Tally, atlas: Atlas | None) -> list[str]:
+    found = []
+    auc = model.metrics["auc"]
+    fewest, name = min(
+        (tally.positive, subject.positive_name), (tally.negative, subject.negative_name)
+    )
+    if 0 < fewest < FEW_PATIENTS:
+        verb = "is" if fewest == 1 else "are"
+        found.append(f"Only {counted(fewest, 'patient')} {verb} {name}, so every figure is rough.")
+    if auc.low == 1:
+        found.append(
+            "No patient is ranked wrongly, so resampling them cannot widen the AUC's interval. "
+            "Other patients may well be harder."
+        )
+    concepts = [entry.concept for entry in atlas.entries] if atlas else []
+    for mark, text in {
+        "unstable": "Other folds group the tiles of {} differently: {}.",
+        "one site": "One site gives most of {}: {}.",
+        "one slide": "One slide gives most of {}: {}.",
+    }.items():
+        if marked := [f"C{concept.id}" for concept in concepts if mark in concept.marks]:
+            found.append(
+                text.format(f"{len(marked)} of {len(concepts)} concepts", ", ".join(marked))
+            )
+    return found
+
+
+def _interval(estimate: Estimate, as_percent: bool = False) -> str:
+    if estimate.low is None:
+        return ""
+    write = percent if as_percent else decimal
+    return f" (95% interval {write(estimate.low)} to {write(estimate.high)})"

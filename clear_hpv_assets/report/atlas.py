@@ -1,0 +1,151 @@
+"""What is known of each concept: its share in each class, its marks and its example tiles."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from clear_hpv_assets.report.colours import concept_rgb
+from clear_hpv_assets.report.examples import FOLDER, Example
+from clear_hpv_assets.report.results import Estimate, Results, Row, grouped
+from clear_hpv_assets.report.slide_view import Concept
+
+_SHEET_TILE_PX, _SHEET_CONCEPTS = 48, 12
+_SLIDE_SHARES = """
+    SELECT weighting, concept, slide_id, round(avg(fraction), 9) AS share FROM fractions
+    WHERE cohort = $cohort AND backbone = $backbone AND method = $method GROUP BY ALL"""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A concept's mean share in a cohort's held-out slides."""
+
+    overall: float
+    positive: Estimate | None
+    negative: Estimate | None
+
+    @property
+    def lean(self) -> float:
+        """The positive class's mean less the negative's, or 0 if their intervals overlap."""
+        a, b = self.positive, self.negative
+        if a is None or b is None or a.value is None or b.value is None:
+            return 0.0
+        if a.low is None or a.high is None or b.low is None or b.high is None:
+            return 0.0
+        return a.value - b.value if a.low > b.high or b.low > a.high else 0.0
+
+
+@dataclass(frozen=True)
+class Entry:
+    concept: Concept
+    profile: Profile
+    in_training: Profile | None
+    """For an external cohort."""
+    source: Row | None
+    """Its row of `concept_sources` in the training cohort."""
+    examples: dict[tuple[str, str], list[Example]]
+    """By cohort and kind."""
+    richest: list[Row]
+    """The slides with most of it, and their `share`. They stand in where there are no pixels."""
+
+
+@dataclass(frozen=True)
+class Atlas:
+    backbone: str
+    method: str
+    weighting: str
+    entries: list[Entry]
+
+    @property
+    def widest(self) -> float:
+        """The largest share or interval's end, which sets the scale of all bars."""
+        profiles = [p for entry in self.entries for p in (entry.profile, entry.in_training) if p]
+        means = [mean for p in profiles for mean in (p.positive, p.negative) if mean]
+        ends = [mean.high or mean.value or 0.0 for mean in means]
+        return max([*ends, *(profile.overall for profile in profiles)]) or 1.0
+
+
+def read_atlas(
+    results: Results, backbone: str, method: str, concepts: list[Concept], examples: list[Example]
+) -> Atlas:
+    subject, place = results.subject, {"backbone": backbone, "method": method}
+    training = subject.scored_by or subject.cohort
+    weighting, profiles = _profiles(results, subject.cohort, place)
+    in_training = _profiles(results, training, place)[1] if results.external else {}
+    sources = grouped(results.rows("concept_sources", cohort=training, **place), "concept")
+    richest = grouped(
+        results.query(
+            f"""FROM ({_SLIDE_SHARES}) WHERE weighting = $weighting AND share > 0
+                QUALIFY row_number() OVER (PARTITION BY concept ORDER BY share DESC, slide_id) <= 3
+                ORDER BY share DESC, slide_id""",
+            weighting=weighting,
+            **place,
+        ),
+        "concept",
+    )
+    entries = []
+    for concept in concepts:
+        own: dict[tuple[str, str], list[Example]] = {}
+        for example in examples:
+            if (example.backbone, example.method, example.concept) == (
+                backbone,
+                method,
+                concept.id,
+            ):
+                own.setdefault((example.cohort, example.kind), []).append(example)
+        source = sources[concept.id][0] if concept.id in sources else None
+        profile = profiles.get(concept.id, Profile(0.0, None, None))
+        entries.append(
+            Entry(
+                concept,
+                profile,
+                in_training.get(concept.id),
+                source,
+                own,
+                richest.get(concept.id, []),
+            )
+        )
+    return Atlas(backbone, method, weighting, entries)
+
+
+def class_mean(row: Row) -> Estimate:
+    """Of a row of `class_fractions`."""
+    return Estimate(row["mean"], row["ci_low"], row["ci_high"])
+
+
+def contact_sheet(atlas: Atlas, report: Path) -> Image.Image | None:
+    """A small picture of the first concepts: a column of tiles under each one's colour."""
+    entries, step = atlas.entries[:_SHEET_CONCEPTS], _SHEET_TILE_PX + 2
+    sheet, drawn = Image.new("RGB", (len(entries) * step, 12 + 4 * step), "white"), False
+    for column, entry in enumerate(entries):
+        left = column * step
+        sheet.paste(concept_rgb(entry.concept.id), (left, 0, left + _SHEET_TILE_PX, 10))
+        for row, example in enumerate(next(iter(entry.examples.values()), [])[:4]):
+            if (file := report / FOLDER / example.picture).exists():
+                with Image.open(file) as tile:
+                    sheet.paste(tile.resize((_SHEET_TILE_PX,) * 2), (left, 12 + row * step))
+                drawn = True
+    return sheet if drawn else None
+
+
+def _profiles(
+    results: Results, cohort: str, place: dict[str, str]
+) -> tuple[str, dict[int, Profile]]:
+    """Weighted by attention where the method has that, and the name of the weighting."""
+    overall = results.query(
+        f"SELECT weighting, concept, avg(share) AS mean FROM ({_SLIDE_SHARES}) GROUP BY ALL",
+        cohort=cohort,
+        **place,
+    )
+    by_weighting = grouped(overall, "weighting")
+    weighting = "attention" if "attention" in by_weighting else "plain"
+    rows = results.rows(
+        "class_fractions", cohort=cohort, weighting=weighting, grouping="label", **place
+    )
+    means = {(row["concept"], row["value"]): class_mean(row) for row in rows}
+    return weighting, {
+        (c := row["concept"]): Profile(
+            row["mean"], means.get((c, "positive")), means.get((c, "negative"))
+        )
+        for row in by_weighting.get(weighting, [])
+    }

@@ -1,0 +1,67 @@
+"""Filling templates, and naming the files that they link to. Users' text is always escaped."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from clear_hpv_assets.report import colours, wording
+from clear_hpv_assets.store.files import atomic_path
+from clear_hpv_assets.store.fingerprints import fingerprint
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9._-]{0,118}[A-Za-z0-9])?")
+_LONGEST_FILE_NAME_BYTES = 255
+
+
+def file_stem(text: str) -> str:
+    """The text itself if it suits any file system and any URL, else a likeness with a hash."""
+    if _PLAIN_NAME.fullmatch(text):
+        return text
+    return re.sub(r"[^A-Za-z0-9-]+", "_", text)[:60] + "~" + fingerprint(text)[:12]
+
+
+def slide_folder(slide_id: str) -> str:
+    """Relative to the report."""
+    return f"slides/{file_stem(slide_id)}"
+
+
+def geojson_name(slide_id: str) -> str:
+    """Scripts find the file by the slide's own name, which has been a file's name before."""
+    name = f"{slide_id}.geojson"
+    fits = "/" not in name and len(name.encode()) <= _LONGEST_FILE_NAME_BYTES
+    return name if fits else f"{file_stem(slide_id)}.geojson"
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    write_if_changed(path, _environment().get_template(f"templates/{template}").render(values))
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    content = text.encode()
+    if not (path.exists() and path.read_bytes() == content):
+        with atomic_path(path) as partial:
+            partial.write_bytes(content)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "colour": colours.concept_colour,
+        "decimal": wording.decimal,
+        "percent": wording.percent,
+        "probability": wording.probability,
+        "signed": wording.signed,
+        "counted": wording.counted,
+        "slide_folder": slide_folder,
+    }
+    environment.globals |= {"colours": colours, "wording": wording}
+    return environment

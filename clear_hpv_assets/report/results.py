@@ -1,0 +1,112 @@
+"""A cohort's results, as the report reads them from the SQL views."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import duckdb
+
+from clear_hpv_assets.report.slide_view import Concept
+from clear_hpv_assets.report.subject import Subject
+from clear_hpv_assets.report.wording import FAITHFUL, METRICS, PAPER, ROLES, Predictor
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval, each None where it is undefined."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    predictor: Predictor
+    n: int
+    metrics: dict[str, Estimate]
+
+
+class Results:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, subject: Subject) -> None:
+        self.connection, self.subject = connection, subject
+        self.external = subject.scored_by is not None
+
+    def query(self, sql: str, **values: object) -> list[Row]:
+        """`$cohort` is this cohort, unless `values` name another."""
+        result = self.connection.execute(sql, {"cohort": self.subject.cohort} | values)
+        names = [column[0] for column in result.description]
+        return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def rows(self, view: str, **equal: object) -> list[Row]:
+        """The rows of a view whose columns have these values, sorted by all of their columns."""
+        tests = " AND ".join(f'"{column}" = ${column}' for column in {"cohort": None} | equal)
+        return self.query(f"SELECT * FROM {view} WHERE {tests} ORDER BY ALL", **equal)
+
+    @cached_property
+    def slides(self) -> list[Row]:
+        return self.rows("slides")
+
+    def concepts(self, backbone: str) -> dict[str, list[Concept]]:
+        """By method, with the paper's first and the faithful ones next."""
+        rows = self.query(
+            """SELECT method, concept AS id, name, stability,
+                      coalesce(one_slide, false) AS one_slide, coalesce(one_site, false) AS one_site
+               FROM concepts
+               LEFT JOIN (FROM concept_sources WHERE cohort = $training)
+                   USING (backbone, method, concept)
+               WHERE concepts.cohort = $cohort AND backbone = $backbone
+               ORDER BY method <> $paper, method <> $faithful, method, concept""",
+            training=self.subject.scored_by or self.subject.cohort,
+            backbone=backbone,
+            paper=PAPER.method,
+            faithful=FAITHFUL.method,
+        )
+        by_method: dict[str, list[Concept]] = {}
+        for row in rows:
+            by_method.setdefault(row.pop("method"), []).append(Concept(**row))
+        return by_method
+
+    def joint_scorecards(self, backbone: str, level: str, target: str = "label") -> list[Scorecard]:
+        """Of all folds together: pooled, or for an external cohort their ensemble."""
+        place = {"backbone": backbone, "level": level, "target": target}
+        if self.external:
+            return scorecards(self.rows("ensemble_metrics", **place), "", "_ci")
+        return scorecards(self.rows("summary", **place), "_pooled", "_pooled")
+
+    def mean_scorecards(self, backbone: str, level: str) -> list[Scorecard]:
+        rows = self.rows("summary", backbone=backbone, level=level, target="label")
+        return scorecards(rows, "_mean", "_ci")
+
+
+def scorecards(rows: Iterable[Row], value: str, interval: str) -> list[Scorecard]:
+    """From the metrics' columns with these suffixes. Predictors that have a role come first."""
+    cards = [
+        Scorecard(
+            predictor_of(row),
+            row["n"],
+            {
+                m: Estimate(row[m + value], row[f"{m}{interval}_low"], row[f"{m}{interval}_high"])
+                for m in METRICS
+            },
+        )
+        for row in rows
+    ]
+    roles = [*ROLES.values(), None]
+    return sorted(cards, key=lambda card: (roles.index(card.predictor.role), card.predictor.recipe))
+
+
+def predictor_of(row: Row) -> Predictor:
+    return Predictor(row["method"], row["weighting"], row["classifier"])
+
+
+def grouped(rows: Iterable[Row], *columns: str) -> dict[Any, list[Row]]:
+    """By the value of one column, or by the tuple of several."""
+    groups: dict[Any, list[Row]] = {}
+    for row in rows:
+        key = tuple(row[column] for column in columns)
+        groups.setdefault(key if len(key) > 1 else key[0], []).append(row)
+    return groups

@@ -1,0 +1,95 @@
+"""How numbers, methods and predictors are written. What is undefined shows as a dash."""
+
+from typing import NamedTuple
+
+UNDEFINED = "\N{EN DASH}"
+METHODS = {
+    "aw_h": "The paper's concepts: tiles grouped by how the model sees them, attention-weighted.",
+    "evidence_h": "Faithful concepts: as the paper's, but tiles that argue for the label are kept "
+    "apart from those that argue against it.",
+    "raw_h": "Tiles grouped by how the model sees them, all with the same weight.",
+    "encoder": "A baseline: tiles grouped by their embeddings, without the model.",
+    "dirichlet": "A baseline: a mixture model over the tiles as the model sees them.",
+}
+MARKS = {
+    "unstable": "Other folds group these tiles differently.",
+    "one slide": "Most of this concept comes from one slide.",
+    "one site": "Most of this concept comes from one site.",
+}
+METRICS = {
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "recall": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "f1": "F1",
+    "recovery": "Recovery",
+    "agreement": "Agreement",
+}
+
+
+class Predictor(NamedTuple):
+    method: str
+    weighting: str | None
+    classifier: str | None
+
+    @property
+    def recipe(self) -> str:
+        """As the SQL views spell it."""
+        return " · ".join(part for part in self if part)
+
+    @property
+    def role(self) -> str | None:
+        """What to call it, if it is one of the few that every reader should look at."""
+        return ROLES.get(self) or ROLES.get(Predictor(self.method, None, None))
+
+    @property
+    def title(self) -> str:
+        return self.role or self.recipe
+
+
+MODEL = Predictor("backbone", None, None)
+PAPER = Predictor("aw_h", "attention", "rule")
+FAITHFUL = Predictor("evidence_h", "attention", "distilled")
+REFERENCES = {
+    "mean_vector": "a plain regression on each slide's mean embedding",
+    "site": "knowing only the hospital",
+}
+ROLES = {
+    MODEL: "The model",
+    PAPER: "The paper's concepts",
+    FAITHFUL: "Faithful concepts",
+    Predictor("mean_vector", None, None): "Reference: mean embedding",
+    Predictor("site", None, None): "Reference: site alone",
+}
+
+
+def method_title(method: str) -> str:
+    roles = {PAPER.method: ROLES[PAPER], FAITHFUL.method: ROLES[FAITHFUL]}
+    return f"{roles[method]} ({method})" if method in roles else method
+
+
+def decimal(value: float | None, places: int = 2) -> str:
+    if value is None:
+        return UNDEFINED
+    return f"{value:z.{places}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def signed(value: float | None) -> str:
+    return ("+" if value is not None and round(value, 2) > 0 else "") + decimal(value)
+
+
+def probability(value: float) -> str:
+    """Never rounded to a certainty."""
+    return "<0.01" if value < 0.005 else ">0.99" if value >= 0.995 else decimal(value)
+
+
+def percent(share: float | None) -> str:
+    """Never rounded to none or all."""
+    if share is None:
+        return UNDEFINED
+    return "<1%" if 0 < share <= 0.005 else ">99%" if 0.995 <= share < 1 - 1e-6 else f"{share:.0%}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
