@@ -4,6 +4,7 @@ YAML's own typing would turn `yes` into True, `007` into 7 and `1:30` into 90. H
 decide what is a number.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,17 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 def read_document(path: Path) -> Any:
     """Nested dicts and lists of text, with None for a value that was left empty."""
     text = read_text(path, MAX_BYTES)
+    # Text pasted from a web page has no-break spaces where YAML needs plain ones.
+    text = re.sub(r"(?m)(^|(?<=:))[ \xa0]+", lambda spaces: " " * len(spaces[0]), text)
     try:
         return _Reader(path, text).read()
     except yaml.MarkedYAMLError as error:
         raise UserError(_syntax_message(path, text, error)) from error
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} holds a control character. Remove it: {error}") from error
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise UserError(
+            f"{path} holds a control character or a bad escape ({error}). Remove it, and put "
+            "paths with backslashes in 'single quotes'."
+        ) from error
 
 
 class _Reader(yaml.BaseLoader):

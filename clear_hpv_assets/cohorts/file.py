@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from clear_hpv_assets.cohorts.clam_splits import clam_files
 from clear_hpv_assets.cohorts.document import read_document
-from clear_hpv_assets.cohorts.folds import clam_files
 from clear_hpv_assets.cohorts.keys import to_cohort
 from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.cohorts.values import did_you_mean
@@ -86,7 +86,7 @@ def _inherit(external: Cohort, training: Cohort, path: Path) -> Cohort:
     inherited["tiles"] = training.tiles.model_copy(update={"assume_mpp": external.tiles.assume_mpp})
     merged = external.model_copy(update={**inherited, "training_labels": training.labels})
     _refuse_conflicts(external, merged, f"{path}: `", training.name)
-    for name in sorted(external.outcomes.keys() - training.outcomes.keys()):
+    if name := min(external.outcomes.keys() - training.outcomes.keys(), default=None):
         raise UserError(
             f"{path}: `outcomes.{name}` cannot be scored, as the cohort {training.name!r} fits no "
             f"outcome of that name. Add it there, or remove it here."

@@ -86,7 +86,7 @@ def _deal_sites(cohort: Cohort, entries: list[Entry], labels: Labels) -> list[se
     if siteless := sorted(entry.slide_id for entry in entries if entry.site is None):
         raise UserError(
             f"The cohort {cohort.name!r} sets `folds_by_site`, but has no site for the slides "
-            f"{listing(map(repr, siteless))}. Name a column in `labels.site`, and fill it in for each."
+            f"{listing(map(repr, siteless))}. Give each one in a column that `labels.site` names."
         )
     blocks = _site_blocks(entries, cohort.seed)
     if tested := _balance(blocks, labels, cohort.folds):

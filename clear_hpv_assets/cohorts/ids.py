@@ -7,6 +7,8 @@ from collections.abc import Callable, Container, Iterable
 from functools import lru_cache
 from typing import TypeVar
 
+from clear_hpv_assets.cohorts.values import name_key
+
 T = TypeVar("T")
 
 _EXTENSIONS = re.compile(
@@ -40,7 +42,7 @@ def barcode_site(text: str) -> str | None:
 
 def patient_key(patient_id: str) -> str:
     """Equal for one patient's ids. Case is ignored, since splitting a patient in two leaks."""
-    return _composed(barcode_patient(patient_id) or patient_id).casefold()
+    return name_key(barcode_patient(patient_id) or patient_id)
 
 
 def patient_in_name(slide_id: str, patient_keys: Container[str]) -> str | None:
@@ -52,7 +54,8 @@ def match_slides(stated_ids: Iterable[str], slide_ids: Iterable[str]) -> dict[st
     """The slides that each stated id names. Ids that name none are left out.
 
     The closest spelling wins: the id itself, then less its folder and extension, then a file's
-    name less GDC's UUID. Case is ignored only between an id and a slide that have no other match.
+    name less GDC's UUID. Case, spacing and typography are ignored only between an id and a slide
+    that have no other match.
     """
     stated_ids, slide_ids = set(stated_ids), list(slide_ids)
     by_name = grouped(slide_ids, _composed)
@@ -65,9 +68,9 @@ def match_slides(stated_ids: Iterable[str], slide_ids: Iterable[str]) -> dict[st
         if found := found or by_stem.get(stem) or by_barcode.get(stem):
             matches[stated] = found
     taken = {slide_id for found in matches.values() for slide_id in found}
-    by_case = grouped(slide_ids, lambda slide_id: _stem(slide_id).casefold())
+    by_key = grouped(slide_ids, lambda slide_id: name_key(_stem(slide_id)))
     for stated in stated_ids - matches.keys():
-        found = by_case.get(_stem(stated).casefold(), [])
+        found = by_key.get(name_key(_stem(stated)), [])
         if len(found) == 1 and found[0] not in taken:
             matches[stated] = found
     return matches
@@ -86,7 +89,7 @@ def _composed(text: str) -> str:
 
 @lru_cache(maxsize=_CACHED_IDS)
 def _name_starts(slide_id: str) -> list[str]:
-    name = _composed(slide_id).casefold()
+    name = name_key(slide_id)
     return [name[: end.start()] for end in _WORD_END.finditer(name, 1)][::-1]
 
 

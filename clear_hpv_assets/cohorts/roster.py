@@ -124,7 +124,6 @@ class _Reading:
 
     def roster(self) -> Roster:
         classes = self._classes(self.label_column, self.labels, "labels")
-        self._check_lone_class(classes)
         labels = self._class_by_slide(self.label_column, classes)
         sites = self._categories(self.labels.site, "labels.site") if self.labels.site else None
         groups = {name: self._categories(name, "group_by") for name in self.cohort.group_by}
@@ -159,20 +158,19 @@ class _Reading:
 
     def _classes(self, column: int, settings: ClassSettings, key: str) -> Classes:
         is_external = self.cohort.scored_by is not None
-        return find_classes(self.table, column, settings, key, self.rows, is_external)
-
-    def _check_lone_class(self, classes: Classes) -> None:
-        """With no positive in the table, a wrong `positive` would make every slide negative."""
-        cells = [row[self.label_column] for row in self.table.rows]
-        if self.labels.negative or not classes.negative or any(map(classes.of, cells)):
-            return
+        classes = find_classes(self.table, column, settings, key, self.rows, is_external)
+        has_positive = any(classes.of(row[column]) for row in self.table.rows)
+        if has_positive or settings.negative or not classes.negative:
+            return classes
+        # A wrong `positive` would now make every slide negative.
         value = classes.negative_name
-        if polarity(value) is not False and not self._is_training_negative(value):
-            raise UserError(
-                f"{self.table.path}: the column {self.labels.label!r} holds {value!r} and never "
-                f"{classes.positive_name!r}. Correct `labels.positive`, or if all these slides "
-                f"are negative, set `labels.negative` to {value!r}."
-            )
+        if polarity(value) is False or (key == "labels" and self._is_training_negative(value)):
+            return classes
+        raise UserError(
+            f"{self.table.path}: the column {self.table.header[column]!r} holds {value!r} and "
+            f"never {classes.positive_name!r}. Correct `{key}.positive`, or if all these slides "
+            f"are negative, set `{key}.negative` to {value!r}."
+        )
 
     def _is_training_negative(self, value: str) -> bool:
         training = self.cohort.training_labels
@@ -218,6 +216,8 @@ class _Reading:
 
     def _why_unlabelled(self, slide_id: str) -> str:
         name = self.table.path.name
+        if self.labels.slide_table and slide_id not in self.matches.patients:
+            return f"no row in {self.labels.slide_table.name}"
         if slide_id not in self.matches.rows:
             lookalike = self.lookalikes.get(as_number(slide_id))
             hint = f" (it has {lookalike!r}, but ids are text)" if lookalike else ""

@@ -30,8 +30,9 @@ class ClassSettings(Settings):
     @field_validator("positive", "negative")
     @classmethod
     def _are_not_missing(cls, values: tuple[str, ...]) -> tuple[str, ...]:
-        for value in filter(is_missing, values):
-            raise ValueError(f"{value!r} marks a missing value, so it is no class. Remove it")
+        for value in values:
+            if is_missing(value):
+                raise ValueError(f"{value!r} marks a missing value, so it is no class. Remove it")
         return values
 
     @model_validator(mode="after")

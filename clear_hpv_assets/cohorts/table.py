@@ -105,6 +105,7 @@ def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None
     if delimiter:
         _refuse_swallowed_rows(path, body, lines, delimiter, len(header))
         _refuse_long_rows(path, body, delimiter, len(header))
+        _refuse_long_header(path, head, body, delimiter)
     return Table(path, header, body, delimiter)
 
 
@@ -204,7 +205,7 @@ def _is_comment(row: Row) -> bool:
 
 def _without_comments(rows: list[Row], width: int, ids_come_first: bool) -> list[Row]:
     """Drop `#` rows, unless the sign may be part of an id such as `#12`."""
-    may_be_id = ids_come_first or all(map(_is_comment, rows))
+    may_be_id = ids_come_first or 2 * sum(map(_is_comment, rows)) > len(rows)
     return [row for row in rows if not _is_comment(row) or (may_be_id and len(row.cells) == width)]
 
 
@@ -234,3 +235,14 @@ def _refuse_long_rows(path: Path, rows: list[Row], delimiter: str, width: int) -
                 f'{delimiter.join(row.cells)[:80]}. Put "quotes" around a value that holds '
                 f"{delimiter!r}, or name every column."
             )
+
+
+def _refuse_long_header(path: Path, head: Row, rows: list[Row], delimiter: str) -> None:
+    """A name split in two, such as `age, years`, puts all later names over the wrong values."""
+    widest = max((len(row.cells) for row in rows), default=len(head.cells))
+    if any(head.cells[widest:]):
+        raise UserError(
+            f"{path}, row {head.number} names {len(head.cells)} columns, but no row below has "
+            f'more than {widest} cells. Put "quotes" around a name that holds {delimiter!r}, or '
+            "remove the names of empty columns."
+        )

@@ -23,8 +23,8 @@ def read_times(table: Table, column: int, rows: Iterable[Row]) -> dict[str, floa
         stated = f"{table.path}, row {row.number}: {table.header[column]!r} is {cell!r}"
         if _is_ambiguous(cell) and marks != {cell[-4]}:
             raise UserError(
-                f"{stated}, where {cell[-4]!r} could mark thousands or decimals. Write the column "
-                "with a decimal point and no thousands separator."
+                f"{stated}, where {cell[-4]!r} could mark thousands or decimals. Write numbers "
+                "with no thousands separator, and with other than three decimals."
             )
         time = _number(cell)
         if not math.isfinite(time):
@@ -42,8 +42,8 @@ def _decimal_marks(table: Table, column: int) -> set[str]:
     cells = (row[column] for row in table.rows)
     clear = (cell for cell in cells if not _is_ambiguous(cell) and math.isfinite(_number(cell)))
     marks = {mark for cell in clear for mark in ".," if mark in _ungrouped(cell)}
-    # Semicolons come from the places where a point groups thousands.
-    return marks or (set() if table.delimiter == ";" else {"."})
+    # Where a point groups thousands, programs do not put commas between cells.
+    return marks or ({"."} if table.delimiter in (",", None) else set())
 
 
 def _ungrouped(cell: str) -> str:

@@ -13,7 +13,10 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _PLAIN = str.maketrans(
-    dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-") | dict.fromkeys("\u200b\ufeff", "")
+    dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
+    | dict.fromkeys("\u2018\u2019", "'")
+    | dict.fromkeys("\u201c\u201d", '"')
+    | dict.fromkeys("\u200b\ufeff", "")
 )
 _SYNONYMS = {"true": "yes", "false": "no"}
 
@@ -24,7 +27,7 @@ def is_missing(cell: str) -> bool:
 
 
 def name_key(text: str) -> str:
-    """Equal for two spellings that differ only in case, spacing or the kind of dash."""
+    """Equal for two spellings that differ only in case, spacing or typography."""
     return " ".join(unicodedata.normalize("NFKC", text).translate(_PLAIN).casefold().split())
 
 

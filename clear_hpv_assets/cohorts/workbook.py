@@ -28,7 +28,7 @@ def read_sheets(path: Path, data: bytes) -> dict[str, list[list[str]]]:
             for sheet in book.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible
         }
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, NotImplementedError) as error:
         raise UserError(
             f"{path} does not open as a workbook ({error}). Save it again as .xlsx with no "
             "password, or rename it to .csv if it is text."

@@ -69,6 +69,10 @@ def test_a_file_saved_on_windows(tmp_path, encoding):
     assert load_cohort(path).labels.label == "état"
 
 
+def test_a_file_pasted_from_a_web_page(tmp_path):
+    assert load(tmp_path, BASE.replace(" ", "\u00a0")) == load(tmp_path, BASE)
+
+
 def test_home_and_backslashes_in_paths(tmp_path):
     cohort = load(tmp_path, BASE.replace(": slides", ": ~/wsi").replace("../", "tables\\new\\"))
     assert cohort.slides == (Path.home() / "wsi").resolve()

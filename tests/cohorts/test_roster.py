@@ -122,6 +122,7 @@ def test_ids_are_text(tmp_path, ids):
         (r"D:\scans\x.ome.tif", "x"),
         ("x", "x.svs"),
         ("X 1", "x 1"),
+        ("O\u2019Neil\u00a01", "O'Neil 1"),
         ("#12", "#12"),
         ('"O\'Neil ""2"", A"', 'O\'Neil "2", A'),
         ("José", unicodedata.normalize("NFD", "José")),
@@ -153,9 +154,11 @@ def test_file_names_that_start_with_the_patient(tmp_path):
 
 def test_a_slide_table_links_files_to_patients(tmp_path):
     write_table(tmp_path / "slides.csv", "SLIDE;CASE\na.h5;P2\nb;P1\nc;P3\n")
-    roster = roster_of(tmp_path, "case,hpv\nP1,HPV+\nP2,HPV-\n", "abc", slide_table="slides.csv")
+    roster = roster_of(tmp_path, "case,hpv\nP1,HPV+\nP2,HPV-\n", "abcd", slide_table="slides.csv")
     found = [(entry.patient_id, entry.label) for entry in roster.entries]
-    assert found == [("P2", False), ("P1", True), ("P3", None)]
+    assert found == [("P2", False), ("P1", True), ("P3", None), ("d", None)]
+    reasons = [entry.excluded for entry in roster.entries[2:]]
+    assert reasons == ["no row in study.csv", "no row in slides.csv"]
 
 
 def test_barcodes_give_patient_and_site(tmp_path):
@@ -256,6 +259,13 @@ def test_an_external_cohort_may_have_one_class_or_none(tmp_path, cell, labels, l
 )
 def test_a_wrong_positive_does_not_make_an_external_cohort_negative(tmp_path, cells, labels):
     assert "`labels.positive`" in refusal(external, tmp_path, table_of(*cells), **labels)
+
+
+def test_nor_does_a_wrong_positive_make_all_its_patients_survive(tmp_path):
+    outcomes = {"outcomes": {"death": {"column": "os", "positive": "dead"}}}
+    cohort_for(tmp_path, TWO, "train", outcomes)
+    table, settings = "case,slide,hpv,os\nP1,a,HPV+,Deceased\n", {**outcomes, "scored_by": "train"}
+    assert "`outcomes.death.positive`" in refusal(roster_of, tmp_path, table, settings=settings)
 
 
 def test_one_slide_under_two_patients_is_caught():

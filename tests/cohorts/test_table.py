@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 
@@ -6,8 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clear_hpv_assets.cohorts.roster import build_roster
 from clear_hpv_assets.cohorts.table import MAX_COLUMNS, MAX_ROWS, read_table
-from tests.cohorts.helpers import assert_names, labels_of, refusal, roster_of, write_table
+from clear_hpv_assets.errors import UserError
+from tests.cohorts.helpers import (
+    assert_names,
+    cohort_for,
+    labels_of,
+    refusal,
+    roster_of,
+    write_table,
+)
 
 CLEAN = "case,slide,hpv,age\nP1,Peña 1,HPV+,61.5\nP2,b,HPV-,70\nP3,c,,55\n"
 ROWS = [line.split(",") for line in CLEAN.splitlines()]
@@ -71,6 +81,10 @@ FAULTS = {
         "row 2 has 6 cells",
     ),
     "dropped cell": ("case,slide,hpv,smoker\nP1,a,1,0\nP2,b,0,1\nP3,c,1\n", "row 4 has 3 cells"),
+    "unquoted comma in a name": (
+        "case,slide,age, years,hpv,smoker\nP1,a,60,1,0\nP2,b,70,0,1\n",
+        "names 6 columns",
+    ),
     "ditto marks": ('case,slide,n,hpv\nP1,a,",1\nP2,b,",0\nP3,c,x,1\n', "row 2 opens"),
     "open quote": ('case,slide,hpv,n\nP1,a,1,"x\nP2,b,0,y\n', "row 2 opens"),
     "no such column": ("case,slide,hpv1\nP1,a,1\n", "`labels.label`", "Did you mean 'hpv1'"),
@@ -87,6 +101,22 @@ FAULTS = {
 def test_a_faulty_table_is_refused(tmp_path, fault):
     table, *parts = FAULTS[fault]
     assert_names(refusal(roster_of, tmp_path, table, positive="1"), "study.", *parts)
+
+
+def test_no_slip_of_one_character_flips_a_label(tmp_path):
+    table = "case,slide,age,hpv,smoker\n" + "".join(
+        f"P{i},{slide},5{i},{i % 2},{1 - i % 2}\n" for i, slide in enumerate("abcd")
+    )
+    cohort = cohort_for(tmp_path, table, positive="1")
+    n_read = 0
+    for at in range(len(table)):
+        for slip in ["", *(table[at] + extra for extra in ',";#\n')]:
+            write_table(cohort.labels.table, table[:at] + slip + table[at + 1 :])
+            with contextlib.suppress(UserError):
+                entries = build_roster(cohort, "abcd").entries
+                assert all(entry.label in (None, i % 2) for i, entry in enumerate(entries))
+                n_read += 1
+    assert n_read > 100
 
 
 def test_unreadable_files_are_named(tmp_path):
