@@ -67,8 +67,14 @@ class Backbone(nn.Module, ABC):
         return h
 
     @abstractmethod
-    def pool(self, h: Tensor, dropout: Dropout = no_dropout) -> Pooled:
-        """Score one slide from its h (N, hidden_width)."""
+    def pool(
+        self, h: Tensor, dropout: Dropout = no_dropout, log_counts: Tensor | None = None
+    ) -> Pooled:
+        """Score one slide from its h (N, hidden_width).
+
+        When h is a training sample, `log_counts` (N,) is the log of how many of the slide's tiles
+        each row stands for. Add it to the attention logits for pooling, but not to those returned.
+        """
 
     @abstractmethod
     def tile_margins(self, h: Tensor) -> Tensor:

@@ -44,11 +44,15 @@ class GatedBackbone(Backbone):
         """The attention logits (N,) that stand for the whole model."""
         return log_mean_attention(log_attention)
 
-    def pool(self, h: Tensor, dropout: Dropout = no_dropout) -> Pooled:
+    def pool(
+        self, h: Tensor, dropout: Dropout = no_dropout, log_counts: Tensor | None = None
+    ) -> Pooled:
         scores = torch.cat([self._scores(block, dropout) for block in h.split(BLOCK_TILES)])
-        log_attention = scores.T.log_softmax(1)
-        logits = self.classify(log_attention.exp() @ h)
-        return Pooled(logits, self.shown_attention(log_attention.detach()), log_attention.detach())
+        weights = (scores.T if log_counts is None else scores.T + log_counts).softmax(1)
+        log_attention = scores.T.detach().log_softmax(1)
+        return Pooled(
+            self.classify(weights @ h), self.shown_attention(log_attention), log_attention
+        )
 
     def tile_margins(self, h: Tensor) -> Tensor:
         return h @ self.margin_directions().sum(0) + self._margin_bias()

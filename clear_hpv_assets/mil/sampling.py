@@ -1,15 +1,22 @@
 """Which of a slide's tiles a training step sees."""
 
+import math
 from typing import Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 CARRIED_SHARE = 0.125
 
 
 class TileSampler:
-    """Draws random tiles of one slide, together with those most attended at its last step."""
+    """Draws the tiles of one slide that were most attended at its last step, and random others.
+
+    Rare tissue that has once drawn attention thus stays in the sample. Each random tile is counted
+    for its share of the tiles not carried over, so that attention pooling over the sample estimates
+    pooling over the whole slide, and the model is not trained on an enriched one.
+    """
 
     def __init__(
         self, bag: np.ndarray, tiles_per_step: int | Literal["all"], rng: np.random.Generator
@@ -19,14 +26,15 @@ class TileSampler:
         self._rng = rng
         self._drawn = self._carried = np.empty(0, dtype=np.int64)
 
-    def draw(self) -> np.ndarray:
-        """The next step's tiles, in the bag's order."""
+    def draw(self, device: torch.device) -> tuple[np.ndarray, Tensor | None]:
+        """The next step's tiles, in the bag's order, and the log of how many each stands for."""
         if self._size == len(self._bag):
-            return self._bag
+            return self._bag, None
         others = np.delete(np.arange(len(self._bag)), self._carried)
         fresh = self._rng.choice(others, self._size - len(self._carried), replace=False)
         self._drawn = np.sort(np.concatenate([self._carried, fresh]))
-        return self._bag[self._drawn]
+        is_fresh = torch.from_numpy(np.isin(self._drawn, fresh)).to(device)
+        return self._bag[self._drawn], is_fresh * math.log(len(others) / len(fresh))
 
     def remember(self, log_attention: Tensor) -> None:
         """Note the attention (branches, tiles) that the latest draw received."""

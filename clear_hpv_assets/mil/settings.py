@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 
 from clear_hpv_assets.settings import Settings
 
-TRAINING_VERSION = 1
+TRAINING_VERSION = 2
 """Raised whenever the same bags, settings and seed would give another model."""
 
 
@@ -31,12 +31,18 @@ class TrainingSettings(Settings):
     weight_decay: float = Field(1e-5, ge=0, description="Adam's L2 penalty.")
     max_epochs: int = Field(200, gt=0, description="Training stops here at the latest.")
     min_epochs: int = Field(0, ge=0, description="No early stop before this many epochs.")
+    plateau_epochs: int = Field(
+        60,
+        ge=0,
+        description="No early stop before this many epochs while the validation loss has stayed "
+        "near chance (above 0.5). Rare tissue is often found only after a long plateau.",
+    )
     patience: int = Field(10, gt=0, description="Stop after this many epochs without a gain.")
     min_gain: float = Field(
         0.01, ge=0, description="The fall in validation loss that counts as a gain."
     )
     tiles_per_step: PositiveInt | Literal["all"] = Field(
-        1024,
+        512,
         description="Tiles of a slide that one training step sees; `all` trains on whole bags. "
         "Validation, testing and concept discovery always use every tile.",
     )

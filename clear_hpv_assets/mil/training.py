@@ -18,6 +18,7 @@ from clear_hpv_assets.mil.dropout import SeededDropout
 from clear_hpv_assets.mil.optimiser import Adam
 from clear_hpv_assets.mil.sampling import TileSampler
 from clear_hpv_assets.mil.settings import TrainingSettings
+from clear_hpv_assets.mil.stopping import should_stop
 
 Labels = Sequence[bool] | np.ndarray
 
@@ -78,19 +79,6 @@ def train(
     return Trained(model.eval(), train_losses, val_losses, int(np.argmin(val_losses)))
 
 
-def should_stop(val_losses: Sequence[float], settings: TrainingSettings) -> bool:
-    """Whether training ends after epochs with these validation losses."""
-    to_beat, epochs_without_gain = math.inf, 0
-    for loss in val_losses:
-        epochs_without_gain += 1
-        if loss < to_beat:
-            to_beat, epochs_without_gain = loss - settings.min_gain, 0
-    # A loss is never negative, so waiting for one would only waste epochs.
-    stalled = epochs_without_gain >= settings.patience or to_beat <= 0
-    n_epochs = len(val_losses)
-    return n_epochs >= settings.max_epochs or (stalled and n_epochs >= settings.min_epochs)
-
-
 def _classes(bags: Sequence[np.ndarray], labels: Labels) -> list[int]:
     if len(bags) != len(labels) or not set(labels) <= {False, True}:
         raise ValueError(f"Each of the {len(bags)} bags needs one label, true or false.")
@@ -120,8 +108,9 @@ def _epochs(
     while True:
         total = torch.zeros((), device=model.device)
         for slide in rng.choice(len(bags), len(bags), p=even_chances):
-            h = dropout(model.project(samplers[slide].draw()), model.settings.dropout)
-            pooled = model.pool(h, dropout)
+            tiles, log_counts = samplers[slide].draw(model.device)
+            h = dropout(model.project(tiles), model.settings.dropout)
+            pooled = model.pool(h, dropout, log_counts)
             loss = model.loss(h, pooled, classes[slide])
             optimiser.descend(loss)
             samplers[slide].remember(pooled.log_attention)

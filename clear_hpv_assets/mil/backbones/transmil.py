@@ -57,7 +57,9 @@ class AttentionLayer(nn.Module):
         """What the layer adds to every token."""
         return self.output(self._mix(self.norm(tokens)))
 
-    def class_token_update(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def class_token_update(
+        self, tokens: Tensor, log_counts: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """What the layer adds to the first token, and its attention logits (batch, heads, tokens).
 
         With one query, the key and value maps can be applied to it and to its weighted mean, in
@@ -70,7 +72,8 @@ class AttentionLayer(nn.Module):
         scores = probe @ tokens.mT
         near = tokens[:, : VALUE_KERNEL // 2 + 1]
         taps = self.value_kernel.weight[:, 0, VALUE_KERNEL // 2 :][:, : near.shape[1]]
-        means = scores.softmax(-1) @ tokens + taps @ near
+        weights = (scores if log_counts is None else scores + log_counts).softmax(-1)
+        means = weights @ tokens + taps @ near
         return self.output(torch.einsum("bhw,hdw->bhd", means, value_maps).flatten(1)), scores
 
     def _mix(self, tokens: Tensor) -> Tensor:
@@ -91,7 +94,7 @@ def _by_head(tokens: Tensor) -> Tensor:
 
 
 def _depthwise(grid: Tensor, kernel: Tensor) -> Tensor:
-    """Convolve each channel of (batch, rows, columns, width) with its (width, 1, odd, odd) kernel."""
+    """Convolve (batch, rows, columns, width) with one kernel a channel, (width, 1, odd, odd)."""
     # Taps that can only meet padding are cut off: a bag of one tile would spend most on them.
     rows, columns = (min(kernel.shape[axis + 1] // 2, grid.shape[axis] - 1) for axis in (1, 2))
     kernel = kernel.narrow(2, kernel.shape[2] // 2 - rows, 2 * rows + 1)
@@ -132,16 +135,20 @@ class TransMil(Backbone):
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, 2)
 
-    def pool(self, h: Tensor, dropout: Dropout = no_dropout) -> Pooled:
-        logits, scores = self._transform(h.unsqueeze(0), dropout)
+    def pool(
+        self, h: Tensor, dropout: Dropout = no_dropout, log_counts: Tensor | None = None
+    ) -> Pooled:
+        logits, scores = self._transform(h.unsqueeze(0), dropout, log_counts)
         log_attention = scores[0, :, 1 : 1 + len(h)].detach().log_softmax(1)
         return Pooled(logits[0], log_mean_attention(log_attention), log_attention)
 
     def tile_margins(self, h: Tensor) -> Tensor:
-        logits, _ = self._transform(h.unsqueeze(1), no_dropout)
+        logits, _ = self._transform(h.unsqueeze(1), no_dropout, None)
         return logits[:, 1] - logits[:, 0]
 
-    def _transform(self, h: Tensor, dropout: Dropout) -> tuple[Tensor, Tensor]:
+    def _transform(
+        self, h: Tensor, dropout: Dropout, log_counts: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Logits, and the class token's attention logits, of bags (batch, N, width)."""
         batch, n_tiles, _ = h.shape
         # The first tiles are repeated to fill the square that the position encoding needs.
@@ -149,7 +156,9 @@ class TransMil(Backbone):
         class_token = self.class_token.weight.expand(batch, 1, -1)
         tokens = torch.cat([class_token, h, h[:, :n_repeated]], dim=1)
         tokens = self.positions(tokens + dropout(self.first_layer(tokens), LAYER_DROPOUT))
-        update, scores = self.last_layer.class_token_update(tokens)
+        if log_counts is not None:
+            log_counts = torch.cat([log_counts.new_zeros(1), log_counts, log_counts[:n_repeated]])
+        update, scores = self.last_layer.class_token_update(tokens, log_counts)
         return self.head(self.norm(tokens[:, 0] + dropout(update, LAYER_DROPOUT))), scores
 
 
