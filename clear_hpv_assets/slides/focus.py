@@ -25,15 +25,18 @@ class Focus:
     blurred: Mask
 
 
-def sharpness(grey: NDArray[np.float32]) -> float:
-    """Fine detail over coarse detail, which staining and contrast do not change.
+def sharpness(window: Image.Image) -> float:
+    """Fine detail over coarse detail in a grey image, which staining and contrast do not change.
 
     The ratio of the root-mean-square second differences at distances of 1 and 4 pixels: 1 for
-    noise, and towards 1/16 as blur grows. NaN for an even field, which has nothing to blur.
+    noise, and towards 1/16 as blur grows. Under heavy blur the finest detail is JPEG noise, so
+    this is the lowest ratio at full, half and quarter size. NaN for an even field.
     """
-    if grey.std() < 2:
+    window = window.convert("F")
+    if np.std(np.asarray(window)) < 2:
         return math.nan
-    return math.sqrt(_curvature(grey, 1) / max(_curvature(grey, 4), 1e-6))
+    scales = (np.asarray(window.reduce(n)) for n in (1, 2, 4) if min(window.size) >= 16 * n)
+    return min(math.sqrt(_curvature(grey, 1) / max(_curvature(grey, 4), 1e-6)) for grey in scales)
 
 
 def _curvature(grey: NDArray[np.float32], lag: int) -> float:
@@ -62,8 +65,7 @@ def survey_focus(slide: Slide, grid: Grid, cells: Mask, settings: TileSettings) 
             top = max(y, min(grid.y_edges[row] / plane.downsample, y + height - edge - 1))
             plane.read(math.ceil(left), math.ceil(top), pixels)
             green = Image.fromarray(pixels[..., 1])  # the channel that both stains absorb
-            window = green.resize((window_px, window_px), Image.Resampling.LANCZOS)
-            return sharpness(np.asarray(window, np.float32))
+            return sharpness(green.resize((window_px, window_px), Image.Resampling.LANCZOS))
 
         scores = {cell: measure(*cell) for cell in _probes(cells)}
         defined = [score for score in scores.values() if not math.isnan(score)]

@@ -35,7 +35,7 @@ def find_masks(rgb: Pixels, tile_px: float) -> Masks:
     coloured = strongest - weakest > np.maximum(0.035, 0.15 * strongest)
     return Masks(
         stained=_fill_gaps(coloured & ~padding, max_pixels=tile_px**2 / 4),
-        ink=_ink(density, padding, fringe_px=max(2, round(tile_px / 2))),
+        ink=_ink(density, padding, fringe_px=max(2, round(tile_px))),
     )
 
 
@@ -51,7 +51,7 @@ def _glass_colour(channels: NDArray[np.float32]) -> NDArray[np.float32]:
     red, green, blue = channels
     darkest = channels.min(axis=0)
     glass = (
-        (darkest > 160)
+        (darkest > 190)
         & (darkest < WHITE - 2)  # scanners fill what they skip with pure white
         & (channels.max(axis=0) - darkest < 30)
         & (np.minimum(red, blue) - green < 10)
@@ -88,20 +88,25 @@ def _ink(density: Density, padding: Mask, fringe_px: int) -> Mask:
     red, green, blue = density
     weakest = density.min(axis=0)
     greyness = weakest / np.maximum(density.max(axis=0), 0.01)
-    sure_and_doubtful = (
-        (red > 1.15 * green + 0.1, red > 0.9 * green + 0.03),
-        ((weakest > 0.8) & (greyness > 0.78), (weakest > 0.3) & (greyness > 0.65)),
-        (
-            (green > 2.4) & (blue > 2.2) & (red < 0.4),
-            (green > 0.15) & (blue > 0.75 * green) & (red < 0.5 * green),
-        ),
+    cool = red > 1.15 * green + 0.1, (red > 0.9 * green + 0.03) | (red > blue + 0.7)
+    opaque = weakest > 1.8
+    black = (
+        opaque | (weakest > 0.8) & (greyness > 0.78),
+        (weakest > 1.4) | (weakest > 0.3) & (greyness > 0.65),
     )
+    pens = [cool, black]
+    # Thin red ink has the colour of blood. It counts only on a slide that has a dense stroke too.
+    if _cores((green > 2.4) & (blue > 2.2) & (red < 0.4)).any():
+        reddish = (green > 0.15) & (blue > 0.75 * green) & (red < 0.5 * green)
+        pens.append((reddish & (green > 0.7) & (blue > 0.82 * green) & (red < 0.16 * green), reddish))
     ink = np.zeros_like(padding)
-    for sure, doubtful in sure_and_doubtful:
-        # A pen is broad. Specks are pigment, nuclei or single red cells.
-        cores = ndimage.binary_erosion(sure & ~padding, _SQUARE)
-        if cores.any():
-            allowed = (sure | doubtful) & ~padding
-            strokes = ndimage.binary_propagation(cores, mask=sure & allowed)
-            ink |= ndimage.binary_dilation(strokes, _SQUARE, fringe_px, mask=allowed)
+    for sure, doubtful in pens:
+        if (cores := _cores(sure & ~padding)).any():
+            strokes = ndimage.binary_propagation(cores, mask=sure & ~padding)
+            ink |= ndimage.binary_dilation(strokes, _SQUARE, fringe_px, mask=doubtful & ~padding)
     return ink
+
+
+def _cores(mask: Mask) -> Mask:
+    """A pen is broad. Specks are pigment, nuclei or single red cells."""
+    return ndimage.binary_erosion(mask, _SQUARE)

@@ -38,5 +38,5 @@ class TileSettings(Settings):
         description="Leave out tiles under pen ink. Turn it off for blue or green stains.",
     )
     min_focus: float = Field(
-        0.2, ge=0, le=1, description="Tiles less sharp than this are left out. 0 keeps them all."
+        0.15, ge=0, le=1, description="Tiles less sharp than this are left out. 0 keeps them all."
     )
