@@ -18,7 +18,7 @@ class Section:
     rgb: np.ndarray
     """uint8 (height, width, 3)."""
     tissue: np.ndarray
-    """uint8 (height / patch_px, width / patch_px), rounded up: an index of `TISSUES`, or `GLASS`."""
+    """uint8, for each square patch of `patch_px` pixels: an index of `TISSUES`, or `GLASS`."""
     patch_px: int
 
     def shares(self, x: int, y: int, size: int) -> np.ndarray:
@@ -71,7 +71,7 @@ def _lay_out(
 
 
 def _hills(shape: tuple[int, int], across: int, rng: np.random.Generator) -> np.ndarray:
-    """A smooth random landscape with about `across` hills and dales a side, and finer ones on them."""
+    """A random landscape with about `across` hills and dales a side, and finer ones on them."""
     heights = np.zeros((1, 1), np.float32)
     for octave, height in enumerate((1.0, 0.3, 0.07)):
         edge = across * 3**octave

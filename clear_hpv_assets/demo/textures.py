@@ -72,7 +72,7 @@ class _Sheet:
         """Places about `spacing` apart, like cells that touch."""
         n = 2 * round(SHEET_UM / spacing / 2)
         row, column = np.divmod(self.rng.permutation(n * n), n)
-        jitter = self.rng.normal(0, 0.17, (2, n * n))
+        jitter = self.rng.normal(0, (0.16, 0.27), (n * n, 2)).T
         return (column + row % 2 / 2 + jitter[0] + 1j * (row + jitter[1])) * SHEET_UM / n
 
     def streaming(self, places: np.ndarray, disorder: float) -> np.ndarray:
@@ -139,9 +139,9 @@ class _Sheet:
 
 def _basaloid() -> _Sheet:
     """Crowded oval nuclei with scant cytoplasm."""
-    sheet = _Sheet(seed=1, ground=(45, 75))
+    sheet = _Sheet(seed=1, ground=(36, 66))
     cells = sheet.pack(10)
-    sheet.ovals(cells, (7.5, 6), (52, 85), disorder=0.5)
+    sheet.ovals(cells, (7.5, 6), (42, 75), disorder=0.5)
     sheet.ovals(sheet.scatter(160), (3.5, 1.6), (10, 25), disorder=0.4)
     sheet.nuclei(cells[len(cells) // 12 :], (4.8, 3.2), depth=135)
     sheet.ovals(sheet.scatter(50), (2.6, 2.2), (235, 70))
@@ -150,9 +150,9 @@ def _basaloid() -> _Sheet:
 
 def _keratinizing() -> _Sheet:
     """A pavement of large pink cells, around whorled keratin pearls."""
-    sheet = _Sheet(seed=2, ground=(22, 130))
+    sheet = _Sheet(seed=2, ground=(16, 115))
     cells = sheet.pack(21)
-    sheet.ovals(cells, (15, 12), (20, 140), disorder=0.6, rim=(14, 70))
+    sheet.ovals(cells, (15, 12), (14, 120), disorder=0.6, rim=(10, 60))
     sheet.nuclei(cells[len(cells) // 6 :], (4.6, 3.6), depth=95)
     pearls = sheet.pack(216)
     pearls = np.concatenate([pearls, pearls + 70 + 100j])

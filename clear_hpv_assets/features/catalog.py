@@ -44,6 +44,7 @@ _ENTRIES = (
                 "reg_tokens": 8,
                 **_SWIGLU,
             },
+            gpu_precision="bfloat16",
         ),
     ),
     CatalogEntry(

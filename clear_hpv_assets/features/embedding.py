@@ -30,7 +30,7 @@ class LoadedEncoder:
         self.device = device
         self.on_gpu = device.type == "cuda"
         self.batch_size = _GPU_BATCH if self.on_gpu else _CPU_BATCH
-        self._precision = _gpu_precision() if self.on_gpu else torch.float32
+        self._precision = gpu_precision(network) if self.on_gpu else torch.float32
         self._module: Any = tune(module, device, self._precision)
         self._mean = 255 * torch.tensor(network.mean, device=device)
         self._std = 255 * torch.tensor(network.std, device=device)
@@ -70,10 +70,10 @@ class LoadedEncoder:
         return wait
 
 
-def _gpu_precision() -> torch.dtype:
-    """bfloat16 has float32's range, so it cannot overflow. Older cards have only float16."""
+def gpu_precision(network: Network) -> torch.dtype:
+    """Cards from before Ampere have only float16."""
     native = torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if network.gpu_precision == "bfloat16" and native else torch.float16
 
 
 def embed_slide(

@@ -59,17 +59,19 @@ def resolve(settings: EncoderSettings) -> Encoder:
     )
 
 
-def load(encoder: Encoder, weights: Path | None = None) -> LoadedEncoder:
-    """The encoder on the best device, from `weights` or else from its pinned revision.
+def load(
+    encoder: Encoder, weights: Path | None = None, device: torch.device | None = None
+) -> LoadedEncoder:
+    """The encoder, by default on the best device, from `weights` or else its pinned revision.
 
     Either must be the very file that was pinned. A process keeps the last encoder that it loaded.
     """
     with _LOADING:
-        return _load(encoder.model_dump_json(), weights)
+        return _load(encoder.model_dump_json(), weights, device or best_device())
 
 
 @lru_cache(maxsize=1)
-def _load(record: str, weights: Path | None) -> LoadedEncoder:
+def _load(record: str, weights: Path | None, device: torch.device) -> LoadedEncoder:
     encoder = Encoder.model_validate_json(record)
     if weights:
         path = _existing(weights)
@@ -87,7 +89,7 @@ def _load(record: str, weights: Path | None) -> LoadedEncoder:
         )
     published_for_timm = encoder.hub_id is not None and encoder.name not in CATALOG
     module = build_with_weights(encoder, path, published_for_timm)
-    return LoadedEncoder(encoder, module, best_device())
+    return LoadedEncoder(encoder, module, device)
 
 
 def tiles_per_second(settings: EncoderSettings) -> float:

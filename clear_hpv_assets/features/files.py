@@ -1,7 +1,5 @@
 """Read the feature files of CLAM, TRIDENT and STAMP, with positions in level-0 pixels."""
 
-import pickle
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -69,17 +67,17 @@ def _is_tensor(path: Path) -> bool:
 def _map_tensor(path: Path) -> np.ndarray:
     import torch  # Seconds that .h5 files need not wait for.
 
-    try:
-        tensor = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (OSError, EOFError, RuntimeError, LookupError, pickle.UnpicklingError) as error:
+    from clear_hpv_assets.features.torch_files import load_tensors
+
+    if (tensor := load_tensors(path)) is None:
         raise SlideError(
-            f"{path} is damaged, or holds pickled objects, which are never loaded. Save the "
+            f"{path} is unreadable, or holds pickled objects, which are never loaded. Save the "
             "features again as one plain tensor."
-        ) from error
+        )
     if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point()):
         found = getattr(tensor, "dtype", type(tensor).__name__)
         raise SlideError(
-            f"{path} holds {found}. Save the features as one floating-point tensor of tiles x values."
+            f"{path} holds {found}. Save the features as one float tensor of tiles x values."
         )
     _check_shape(path, tuple(tensor.shape))
     return (tensor if tensor.dtype == torch.float16 else tensor.float()).detach().numpy()
@@ -98,7 +96,7 @@ def _features(path: Path, file: h5py.File) -> h5py.Dataset:
     dataset = file.get("feats", file.get("features"))
     if not isinstance(dataset, h5py.Dataset):
         raise SlideError(
-            f"{path} has no dataset `features` or `feats` (it holds: {listing(file) or 'nothing'}). "
+            f"{path} has no `features` or `feats` (it holds {listing(file) or 'nothing'}). "
             "Set `features` to the folder of extracted features."
         )
     if (kind := _text(file, "feat_type") or "tile") != "tile":

@@ -10,7 +10,7 @@ from clear_hpv_assets.sources import Source
 
 _SUFFIXES = (".h5", ".pt")
 _LOCK = ".lock"
-_NOT_FEATURES = ("patches", "masks", "stitches")
+_NOT_FEATURES = ("patches", "masks", "stitches", "lost+found")
 _WHOLE_SLIDE_FEATURES = "slide_features_"
 
 
@@ -19,6 +19,8 @@ def find_feature_files(folder: Path) -> list[Source]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Set `features` to one with .h5 or .pt files.")
     paths = set(_walk(folder, set()))
+    if not paths:
+        raise UserError(f"{folder} holds no .h5 or .pt files. Set `features` to one that does.")
     by_id = defaultdict(list)
     for path in sorted(paths):
         if not (path.parent.name == "pt_files" and _beside(path, "h5_files", ".h5") in paths):

@@ -1,9 +1,7 @@
 """From an encoder's name to a timm module with its weights in place."""
 
 import difflib
-import pickle
 import sys
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ from clear_hpv_assets.errors import UserError, listing
 from clear_hpv_assets.features.catalog import CATALOG
 from clear_hpv_assets.features.hub import Repository
 from clear_hpv_assets.features.settings import Network
+from clear_hpv_assets.features.torch_files import load_tensors
 
 _LAYERS = {"SwiGLUPacked": SwiGLUPacked, "SiLU": nn.SiLU}
 
@@ -107,18 +106,10 @@ def read_weights(path: Path, module: Any, published_for_timm: bool = False) -> d
 
 
 def _read_state_dict(path: Path) -> dict[str, Tensor]:
+    read = safetensors.torch.load_file if path.suffix == ".safetensors" else load_tensors
     try:
-        if path.suffix == ".safetensors":
-            content = safetensors.torch.load_file(path)
-        else:
-            content = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (
-        OSError,
-        EOFError,
-        RuntimeError,
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-    ) as error:
+        content = read(path)
+    except (OSError, safetensors.SafetensorError) as error:
         raise UserError(_unreadable(path)) from error
     for wrapper in ("state_dict", "model"):
         if isinstance(content, dict) and wrapper in content:

@@ -57,6 +57,11 @@ class Network(Settings):
         description="The network's own pooled output, or its class token followed by the mean "
         "of its patch tokens.",
     )
+    gpu_precision: Literal["float16", "bfloat16"] = Field(
+        "float16",
+        description="Of matrix products on a GPU. bfloat16 is too coarse for some networks, so it "
+        "is for those whose makers prescribe it. A CPU computes in float32.",
+    )
 
 
 class Encoder(Network):

@@ -40,14 +40,17 @@ def tune(module: nn.Module, device: torch.device, precision: torch.dtype) -> nn.
     """Move the module to the device, rewritten in place to run under autocast to `precision`."""
     if isinstance(module, ResNet):
         _fold_batch_norms(module)
-    for parent in list(module.modules()):
-        for name, layer in parent.named_children():
-            if device.type == "cpu" and _suits_winograd(layer) and isinstance(module, ResNet):
-                setattr(parent, name, WinogradConv(layer))
-            elif type(layer) in (nn.Linear, nn.Conv2d):
-                # Autocast would convert them again for every batch. Norms and sums stay float32.
-                layer.to(precision)
-    return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device.type == "cpu":
+            for name, layer in list(module.named_modules()):
+                if _suits_winograd(layer):
+                    module.set_submodule(name, WinogradConv(layer))
+    for layer in module.modules():
+        if type(layer) in (nn.Linear, nn.Conv2d):
+            # Autocast would convert them again for every batch. Norms and sums stay float32.
+            layer.to(precision)
+        if type(layer) is nn.Conv2d:
+            layer.weight.data = layer.weight.contiguous(memory_format=torch.channels_last)
+    return module.to(device)
 
 
 def _fold_batch_norms(resnet: ResNet) -> None:

@@ -1,0 +1,18 @@
+"""Open a file from `torch.save` without running anything in it."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+def load_tensors(path: Path) -> Any:
+    """Its tensors and plain containers, mapped from the file where the format allows.
+
+    None if the file is unreadable or holds any other object.
+    """
+    try:
+        return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except Exception:  # noqa: BLE001 (the unpickler has no one error for a damaged file)
+        return None
