@@ -60,8 +60,8 @@ class Canvas:
         near = np.rint(corners * scale)
         far = np.maximum(np.rint((corners + self._size) * scale), near + 1)
         tile_at = np.full(self._size_px[::-1], -1, np.int32)
-        boxes = np.hstack([near, far]).clip(0).astype(int).tolist()
-        for tile, (left, top, right, bottom) in enumerate(boxes):
+        edges = np.hstack([near, far]).clip(0).astype(int).T.tolist()
+        for tile, (left, top, right, bottom) in enumerate(zip(*edges, strict=True)):
             tile_at[top:bottom, left:right] = tile
         return tile_at
 

@@ -1,0 +1,48 @@
+from types import SimpleNamespace
+
+import pytest
+
+from clear_hpv_assets.report import wording
+from clear_hpv_assets.report.answer import Tally, against_references, headline
+from clear_hpv_assets.report.atlas import Profile
+from clear_hpv_assets.report.results import Estimate, Scorecard
+
+
+def card(*auc, method="backbone"):
+    metrics = {"auc": Estimate(*auc), "accuracy": Estimate(0.7, 0.6, 0.8)}
+    return Scorecard(wording.Predictor(method, None, None), 90, metrics)
+
+
+@pytest.mark.parametrize(
+    ("auc", "words"),
+    [
+        ((0.84, 0.76, 0.91), "tells + from - with AUC 0.84 (95% interval 0.76 to 0.91)"),
+        ((0.6, 0.48, 0.71), "is not shown to tell"),
+        ((0.3, 0.2, 0.41), "the wrong way round"),
+    ],
+)
+def test_the_headline_follows_the_interval(auc, words):
+    names = SimpleNamespace(positive_name="+", negative_name="-")
+    assert words in headline(names, card(*auc), Tally(40, 50, 0, 35, 90))
+
+
+@pytest.mark.parametrize(
+    ("reference", "beats", "words"),
+    [(0.66, True, "beats"), (0.8, False, "not clearly better"), (0.86, False, "does not beat")],
+)
+def test_a_reference_is_beaten_only_below_the_models_interval(reference, beats, words):
+    cards = [card(0.84, 0.76, 0.91), card(reference, 0.5, 0.9, method="site")]
+    [(found, sentence)] = against_references(cards)
+    assert found is beats and words in sentence
+
+
+def test_a_concept_leans_only_where_the_intervals_part():
+    assert Profile(0.3, Estimate(0.1, 0, 0.2), Estimate(0.6, 0.3, 0.7)).lean == -0.5
+    assert Profile(0.3, Estimate(0.1, 0, 0.4), Estimate(0.6, 0.3, 0.7)).lean == 0
+    assert Profile(0.3, Estimate(0.1, None, None), Estimate(0.6, 0.3, 0.7)).lean == 0
+
+
+def test_rounding_never_makes_a_certainty():
+    assert [*map(wording.percent, [0, 0.001, 0.999, 1])] == ["0%", "<1%", ">99%", "100%"]
+    assert [*map(wording.probability, [1e-9, 0.5, 1.0])] == ["<0.01", "0.50", ">0.99"]
+    assert wording.signed(-0.001) == "0.00"
