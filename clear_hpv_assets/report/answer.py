@@ -13,13 +13,11 @@ FEW_PATIENTS = 20
 
 @dataclass(frozen=True)
 class Tally:
-    """The patients that were scored."""
+    """The labels of the patients that were scored, and the model's calls on their slides."""
 
     positive: int
     negative: int
-    unlabelled: int
     called_positive: int
-    """Among the slides."""
     slides: int
 
 
@@ -76,23 +74,19 @@ def against_references(cards: Sequence[Scorecard]) -> list[tuple[bool, str]]:
 
 def cautions(subject: Subject, model: Scorecard, tally: Tally, atlas: Atlas | None) -> list[str]:
     found = []
-    auc = model.metrics["auc"]
     fewest, name = min(
         (tally.positive, subject.positive_name), (tally.negative, subject.negative_name)
     )
     if 0 < fewest < FEW_PATIENTS:
         verb = "is" if fewest == 1 else "are"
         found.append(f"Only {counted(fewest, 'patient')} {verb} {name}, so every figure is rough.")
-    if auc.low == 1:
-        found.append(
-            "No patient is ranked wrongly, so resampling them cannot widen the AUC's interval. "
-            "Other patients may well be harder."
-        )
+    if any(model.metrics[name].low == 1 for name in ("auc", "accuracy")):
+        found.append("A perfect score here gives no interval. Other patients may well be harder.")
     concepts = [entry.concept for entry in atlas.entries] if atlas else []
     for mark, text in {
-        "unstable": "Other folds group the tiles of {} differently: {}.",
-        "one site": "One site gives most of {}: {}.",
-        "one slide": "One slide gives most of {}: {}.",
+        "unstable": "Unstable, as the folds group their tiles differently: {1} ({0}).",
+        "one site": "Mostly from one site: {1} ({0}).",
+        "one slide": "Mostly from one slide: {1} ({0}).",
     }.items():
         if marked := [f"C{concept.id}" for concept in concepts if mark in concept.marks]:
             found.append(
@@ -102,7 +96,7 @@ def cautions(subject: Subject, model: Scorecard, tally: Tally, atlas: Atlas | No
 
 
 def _interval(estimate: Estimate, as_percent: bool = False) -> str:
-    if estimate.low is None:
+    if not estimate.has_interval:
         return ""
     write = percent if as_percent else decimal
     return f" (95% interval {write(estimate.low)} to {write(estimate.high)})"

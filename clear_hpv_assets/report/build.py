@@ -34,7 +34,7 @@ def plan_report(
     """Jobs for the slide pages and example tiles that are missing from `folder` or out of date."""
     results = Results(connection, subject)
     pages = plan_pages(results, folder)
-    jobs = [*pages, *plan_examples(results, folder, thumbnails)]
+    jobs: list[PageJob | ExampleJob] = [*pages, *plan_examples(results, folder, thumbnails)]
     return ReportPlan(jobs, n_pages=sum(len(job.views) for job in pages))
 
 

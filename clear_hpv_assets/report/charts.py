@@ -87,7 +87,9 @@ def roc(figure: Figure, curves: Sequence[tuple[str, list[list[float]]]]) -> None
 def side_by_side(figure: Figure, cards: Sequence[Scorecard], metrics: Sequence[str]) -> None:
     """A dot and its interval for each predictor. The upright line is the first predictor's."""
     figure.set_size_inches(2.4 + 2.5 * len(metrics), 0.8 + 0.22 * len(cards))
-    panels = figure.subplots(1, len(metrics), sharey=True, squeeze=False)[0]
+    panels = figure.subplots(
+        1, len(metrics), sharey=True, squeeze=False, gridspec_kw={"wspace": 0.08}
+    )[0]
     shades = [POSITIVE if card.predictor.role else "#8b95a5" for card in cards]
     for axes, metric in zip(panels, metrics, strict=True):
         value, low, high = _columns([card.metrics[metric] for card in cards])
@@ -111,7 +113,7 @@ def class_fractions(
 ) -> None:
     """For each weighting, each group's mean fraction of each concept."""
     figure.set_size_inches(9.9, 0.5 + 2.1 * len(panels))
-    all_axes = figure.subplots(len(panels), squeeze=False)[:, 0]
+    all_axes = figure.subplots(len(panels), squeeze=False, gridspec_kw={"hspace": 0.08})[:, 0]
     for axes, (weighting, groups) in zip(all_axes, panels, strict=True):
         shades = [POSITIVE, NEGATIVE, "#0b8a9b", "#e3d3b4", "#6b7585"]
         width, bars = 0.76 / len(groups), []

@@ -13,6 +13,7 @@ from clear_hpv_assets.report.examples import FOLDER, find_examples
 from clear_hpv_assets.report.pages import file_stem, write_page
 from clear_hpv_assets.report.pictures import Album, picture_name
 from clear_hpv_assets.report.results import (
+    Estimate,
     Results,
     Row,
     Scorecard,
@@ -29,7 +30,8 @@ class Outcome:
     target: str
     cards: list[Scorecard]
     within_class: dict[str, list[Scorecard]]
-    survival: list[Row]
+    survival: list[tuple[Row, Estimate]]
+    """Each Cox model's row, and its C-index."""
     curves: str | None
     curves_of: Predictor | None
 
@@ -174,7 +176,7 @@ class CohortPages:
     def _tally(self, patients: list[Row]) -> answer.Tally:
         labels = list({row["patient_id"]: row["label"] for row in patients}.values())
         called, slides = (sum(row[name] for row in patients) for name in ("n_called", "n_slides"))
-        return answer.Tally(*map(labels.count, (True, False, None)), called, slides)
+        return answer.Tally(labels.count(True), labels.count(False), called, slides)
 
     def _roc(
         self,
@@ -228,7 +230,11 @@ class CohortPages:
             )
             shown = featured[0]._replace(classifier=None) if featured else None
             curves = self._survival_curves(backbone, target, shown) if shown else None
-            yield Outcome(target, cards, within, results.rows("survival", **place), curves, shown)
+            survival = [
+                (row, Estimate(row["c_index"], row["ci_low"], row["ci_high"]))
+                for row in results.rows("survival", **place)
+            ]
+            yield Outcome(target, cards, within, survival, curves, shown)
 
     def _survival_curves(self, backbone: str, target: str, shown: Predictor) -> str | None:
         rows = self._results.query(

@@ -10,7 +10,7 @@ from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.slide_view import Scan
 
 FOLDER = "tiles"
-SHOWN = 8
+_SHOWN, _SHOWN_IN_A_ROW = 12, 8
 _TILE_PX = 256
 _JOB_TILES = 64
 
@@ -63,7 +63,7 @@ def find_examples(results: Results) -> list[Example]:
                ORDER BY backbone, method, concept, kind, rank""",
             cohort=cohort,
             kinds=kinds,
-            n=SHOWN,
+            n=_SHOWN_IN_A_ROW if results.external else _SHOWN,
         ):
             x, y, size = row.pop("x"), row.pop("y"), row.pop("size")
             if scan := subject.scans.get((cohort, row["slide_id"])):

@@ -12,8 +12,8 @@ MAP_PX = 1400
 ATTENTION_RANGE = 8
 """The attention map runs from 1/8 of the slide's mean attention to 8 times it, on every slide."""
 _ATTENTION_STEPS = 63
-_SMALLEST_OUTLINED_TILE_PX = 8
-_VEIL, _TILE_EDGE, _MASK_EDGE = (255, 255, 255, 130), (39, 54, 75, 170), (0, 150, 80, 255)
+_SMALLEST_OUTLINED_TILE_PX = 14
+_VEIL, _TILE_EDGE, _MASK_EDGE = (255, 255, 255, 150), (39, 54, 75, 200), (0, 150, 80, 255)
 
 
 class Canvas:
@@ -40,7 +40,9 @@ class Canvas:
         kept = self._tile_at >= 0
         tile_px = self._size * self._size_px[0] / self._frame.width
         codes = (~kept).astype(np.uint8)
-        codes[_edges(self._tile_at if tile_px >= _SMALLEST_OUTLINED_TILE_PX else kept)] = 2
+        if tile_px >= _SMALLEST_OUTLINED_TILE_PX:
+            codes[_edges(self._tile_at)] = 1
+        codes[_edges(kept)] = 2
         if mask is not None:
             tissue = np.asarray(mask.convert("L").resize(self._size_px, Image.Resampling.NEAREST))
             codes[_edges(tissue > 0)] = 3

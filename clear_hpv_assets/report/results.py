@@ -22,6 +22,11 @@ class Estimate:
     low: float | None
     high: float | None
 
+    @property
+    def has_interval(self) -> bool:
+        """Resampling patients who all agree gives a point, which would read as a certainty."""
+        return self.low != self.high
+
 
 @dataclass(frozen=True)
 class Scorecard:

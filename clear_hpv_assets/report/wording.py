@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 UNDEFINED = "\N{EN DASH}"
 METHODS = {
-    "aw_h": "The paper's concepts: tiles grouped by how the model sees them, attention-weighted.",
-    "evidence_h": "Faithful concepts: as the paper's, but tiles that argue for the label are kept "
+    "aw_h": "Tiles grouped by how the model sees them; those it attends to weigh more.",
+    "evidence_h": "As the paper's concepts, but tiles that argue for the label are kept "
     "apart from those that argue against it.",
     "raw_h": "Tiles grouped by how the model sees them, all with the same weight.",
     "encoder": "A baseline: tiles grouped by their embeddings, without the model.",

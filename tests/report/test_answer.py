@@ -23,7 +23,7 @@ def card(*auc, method="backbone"):
 )
 def test_the_headline_follows_the_interval(auc, words):
     names = SimpleNamespace(positive_name="+", negative_name="-")
-    assert words in headline(names, card(*auc), Tally(40, 50, 0, 35, 90))
+    assert words in headline(names, card(*auc), Tally(40, 50, 35, 90))
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def test_the_report_is_whole_and_users_text_stays_text(built):
     for words in (
         "C0 is richer in $x^$ yes",
         "does not beat a plain regression",
-        "1 of 3 concepts differently: C2",
+        "differently: C2 (1 of 3 concepts)",
         "1 of 5 slides looks unlike",
         "No fold tests 1 of",
         "broken failed <b>it will not open</b>",
