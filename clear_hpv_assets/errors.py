@@ -1,6 +1,9 @@
 """Errors that the user can mend. They are shown as one message, without a traceback."""
 
-from collections.abc import Iterable
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -16,3 +19,18 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     texts = [str(name) for name in names]
     rest = f" and {len(texts) - most} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+@contextmanager
+def naming_a_full_disk() -> Iterator[None]:
+    """Each library has its own error for that, but their messages quote the system or SQLite."""
+    signs = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full")
+    try:
+        yield
+    except Exception as error:
+        if any(sign in str(error) for sign in signs):
+            raise UserError(
+                "The disk is full. Finished work is kept: make room (see `clear-hpv clean`), and "
+                "run again."
+            ) from error
+        raise

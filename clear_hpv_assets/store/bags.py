@@ -30,23 +30,28 @@ def write_embeddings(
             start += len(block)
 
 
-def read_embeddings(path: Path) -> NDArray:
-    """The (tiles, width) array, in the type that it was stored in."""
+def read_blocks(path: Path) -> Iterator[NDArray]:
+    """(tiles, width) arrays, in the type that they were stored in."""
     with pq.ParquetFile(path) as file:
-        vector = file.schema_arrow.field("embedding").type
-        dtype = np.dtype(f"float{vector.value_type.bit_width}")
-        bag = np.empty((file.metadata.num_rows, vector.list_size), dtype)
-        start = 0
         for block in file.iter_batches(_BLOCK_TILES, columns=["embedding"], use_threads=False):
-            values = block.column(0).flatten().to_numpy()
-            bag[start : start + len(block)] = values.reshape(len(block), -1)
-            start += len(block)
-    return bag
+            yield block.column(0).flatten().to_numpy().reshape(len(block), -1)
+
+
+def read_embeddings(path: Path) -> NDArray:
+    return np.concatenate(list(read_blocks(path)))
+
+
+def count_embeddings(path: Path) -> int | None:
+    """None if the file is gone or cut short."""
+    try:
+        return int(pq.read_metadata(path).num_rows)
+    except (FileNotFoundError, pa.ArrowInvalid):
+        return None
 
 
 def unpack_embeddings(path: Path, unpacked: Path) -> None:
     """Copy to a file that can be mapped: training draws single tiles, which Parquet cannot give."""
-    with atomic_path(unpacked) as partial, partial.open("wb") as file:
+    with atomic_path(unpacked, durable=True) as partial, partial.open("wb") as file:
         np.save(file, read_embeddings(path))
 
 

@@ -31,9 +31,7 @@ def digest(files: Sequence[Path], whole: bool) -> str:
     return fingerprint([_hash_whole(file) if whole else _hash_samples(file) for file in files])
 
 
-def digests(
-    layout: Layout, groups: Sequence[Sequence[Path]], whole: bool
-) -> list[str | OSError]:
+def digests(layout: Layout, groups: Sequence[Sequence[Path]], whole: bool) -> list[str | OSError]:
     """`digest` of each group, or why it is unreadable. Remembered while its stamp holds."""
     memo_file = layout.results / "digests.json"
     memo = read_json(memo_file, {})

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from clear_hpv_assets.cohorts.file import cohort_files
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.schemas import TABLES, Table
@@ -17,7 +18,7 @@ class Publication:
 
     cohort: str
     prepared: str
-    """The folder with the slide table, the splits and the settings behind these results."""
+    """The folder with the slide table and the settings behind these results."""
     slide_files: dict[str, dict[str, str]]
     """For `tiles` and `embeddings`, each slide's file."""
     folders: dict[str, list[str]] = field(default_factory=dict)
@@ -59,7 +60,7 @@ def visible_publications(layout: Layout) -> dict[str, Publication]:
     """
     stored = {
         name: publication
-        for name in sorted(cohort_names(layout))
+        for name in cohort_files(layout.cohorts)
         if (publication := load_publication(layout, name))
     }
     for name, publication in stored.items():
@@ -68,8 +69,3 @@ def visible_publications(layout: Layout) -> dict[str, Publication]:
             if training is None or training.key != publication.training_key:
                 stored[name] = replace(publication, folders={}, key=None)
     return stored
-
-
-def cohort_names(layout: Layout) -> set[str]:
-    files = layout.cohorts.glob("[!.]*")
-    return {file.stem for file in files if file.suffix.lower() in (".yaml", ".yml")}

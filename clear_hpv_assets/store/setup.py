@@ -1,8 +1,12 @@
 """Setting a study folder up on first use, and checking its format."""
 
+import os
+
 from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.store.database import refresh_database
 from clear_hpv_assets.store.files import read_json, write_json, write_text
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.registry import follow_move
 
 FORMAT_VERSION = 1
 
@@ -32,18 +36,26 @@ load_from:
 """
 
 
-def check_format(layout: Layout) -> None:
+def open_study(layout: Layout) -> None:
+    """Check the format, and bring along what a move or a removed cohort file left behind."""
+    # Set before MLflow loads, here and in every process that this one starts.
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     stated = read_json(layout.results / "format.json", {}).get("format_version", FORMAT_VERSION)
     if stated != FORMAT_VERSION:
         raise UserError(
             f"{layout.results} has format version {stated}, and this CLEAR-HPV reads version "
             f"{FORMAT_VERSION}. Upgrade CLEAR-HPV."
         )
+    if layout.database.exists() and os.access(layout.results, os.W_OK):
+        follow_move(layout)
+        refresh_database(layout)
 
 
 def set_up(layout: Layout) -> None:
     """Write what is missing, and leave what the user has changed."""
-    check_format(layout)
+    open_study(layout)
     layout.cohorts.mkdir(parents=True, exist_ok=True)
     if not (layout.results / "format.json").exists():
         write_json(layout.results / "format.json", {"format_version": FORMAT_VERSION})

@@ -50,6 +50,10 @@ def write_rows(folder: Path, table: Table, rows: Iterable[Row]) -> None:
     write_columns(folder, table, {name: [row[name] for row in rows] for name in names})
 
 
-def read_rows(folder: Path, table: Table) -> list[Row]:
+def read_rows(folder: Path, table: Table, most: int | None = None) -> list[Row]:
     with pq.ParquetFile(table_file(folder, table)) as file:
-        return list(file.read().to_pylist())
+        return list(file.read().slice(0, most).to_pylist())
+
+
+def count_rows(path: Path) -> int:
+    return int(pq.read_metadata(path).num_rows)

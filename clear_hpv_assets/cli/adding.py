@@ -1,0 +1,47 @@
+"""`clear-hpv add`."""
+
+from pathlib import Path
+
+import click
+
+from clear_hpv_assets.cohorts.file import cohort_files
+from clear_hpv_assets.cohorts.proposal import propose_cohort_file
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.features.finding import find_feature_files
+from clear_hpv_assets.pipeline.survey import open_cohort
+from clear_hpv_assets.slides.finding import find_slides
+from clear_hpv_assets.store.files import write_text
+from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.setup import set_up
+
+
+def add_cohort(
+    layout: Layout,
+    name: str,
+    slides: Path | None,
+    features: Path | None,
+    labels: Path | None,
+    scored_by: str | None,
+) -> None:
+    path = layout.cohorts / f"{name}.yaml"
+    if path.parent != layout.cohorts:
+        raise UserError(f"{name!r} cannot name a cohort. Use letters and digits, joined by - or _.")
+    if existing := cohort_files(layout.cohorts).get(name):
+        raise UserError(f"{existing} is already there. Edit it, or choose another name.")
+    if scored_by:
+        open_cohort(layout, scored_by)
+    folder = features or slides
+    if folder is None:
+        raise UserError("Give the cohort's folder with --slides or --features.")
+    if not (sources := (find_feature_files if features else find_slides)(folder)):
+        raise UserError(f"{folder} holds no {'feature files' if features else 'slides'}.")
+
+    slide_ids = [source.slide_id for source in sources]
+    proposal = propose_cohort_file(path, slides, features, labels, slide_ids, scored_by)
+    set_up(layout)
+    write_text(path, proposal.text)
+    click.echo(proposal.text)
+    click.echo(f"Written to {path}.", err=True)
+    if proposal.open_questions:
+        click.echo("\n  ".join(["Fill in:", *proposal.open_questions]), err=True)
+    click.echo(f"Then: clear-hpv check {name}", err=True)

@@ -1,0 +1,189 @@
+"""The commands and their options."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from clear_hpv_assets.errors import UserError, naming_a_full_disk
+
+if TYPE_CHECKING:
+    from clear_hpv_assets.study import Study
+
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FORMAT = click.option(
+    "--format", "form", type=click.Choice(["table", "csv", "json"]), default="table"
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with naming_a_full_disk():
+                return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from None
+        except PermissionError as error:
+            message = (
+                f"You lack permission for {error.filename}. Ask for it, or use another folder."
+            )
+            raise click.ClickException(message) from None
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="clear-hpv")
+def main() -> None:
+    """Slides and labels in, predictions explained by tissue concepts out.
+
+    The study is the current folder, or the one that CLEAR_HPV_STUDY names.
+    """
+
+
+def _study() -> "Study":
+    from clear_hpv_assets.study import Study
+
+    return Study()
+
+
+def _run(study: "Study", cohorts: list[str], retry_failed: bool = False) -> None:
+    from clear_hpv_assets.cli.summaries import show_results
+
+    show_results(study, study.bring_up_to_date(cohorts, retry_failed))
+
+
+@main.command()
+def demo() -> None:
+    """Draw two small synthetic cohorts, and run them."""
+    from clear_hpv_assets.cli.summaries import show_next_steps
+    from clear_hpv_assets.demo.cohorts import write_demo
+
+    study = _study()
+    click.echo("Drawing synthetic slides. They show planted textures, and no patient.", err=True)
+    _run(study, write_demo(study.layout.root))
+    show_next_steps()
+
+
+@main.command()
+@click.argument("name")
+@click.option("--slides", type=_FOLDER, help="The folder of slides.")
+@click.option("--features", type=_FOLDER, help="A folder of another tool's feature files.")
+@click.option("--labels", type=_FILE, help="The label table: CSV, TSV or xlsx.")
+@click.option("--scored-by", metavar="COHORT", help="Score it with that cohort's models.")
+def add(
+    name: str,
+    slides: Path | None,
+    features: Path | None,
+    labels: Path | None,
+    scored_by: str | None,
+) -> None:
+    """Write a cohort file, with the columns that are certain."""
+    from clear_hpv_assets.cli.adding import add_cohort
+
+    add_cohort(_study().layout, name, slides, features, labels, scored_by)
+
+
+@main.command()
+@click.argument("cohorts", nargs=-1)
+def check(cohorts: tuple[str, ...]) -> None:
+    """Look cohorts over, and estimate time and disk space."""
+    study = _study()
+    for name in cohorts or study.some_cohorts():
+        click.echo(study.check(name).text(name))
+
+
+@main.command()
+@click.argument("cohorts", nargs=-1)
+@click.option("--retry-failed", is_flag=True, help="Try the slides that failed again.")
+def run(cohorts: tuple[str, ...], retry_failed: bool) -> None:
+    """Take cohorts, by default all, to their reports."""
+    _run(_study(), list(cohorts), retry_failed)
+
+
+@main.command()
+def status() -> None:
+    """Say what is done, what is out of date and what failed."""
+    from clear_hpv_assets.cli.summaries import show_status
+
+    show_status(_study())
+
+
+@main.command()
+@click.argument("query")
+@_FORMAT
+def sql(query: str, form: str) -> None:
+    """Query the results. `SHOW TABLES` lists the views; `-` reads standard input."""
+    from clear_hpv_assets.cli.querying import run_query
+
+    run_query(sys.stdin.read() if query == "-" else query, form)
+
+
+@main.command()
+@click.option("--port", default=3000, show_default=True, help="Of Dagster's UI.")
+@click.option("--mlflow-port", default=5000, show_default=True, help="Of MLflow's UI.")
+@click.option("--manual", is_flag=True, help="Start with the sensor and the schedule off.")
+def ui(port: int, mlflow_port: int, manual: bool) -> None:
+    """Serve Dagster and MLflow on 127.0.0.1 until Ctrl-C."""
+    from clear_hpv_assets.cli.servers import serve
+
+    serve(_study().layout, port, mlflow_port, manual)
+
+
+@main.command()
+@click.argument("cohort", required=False)
+def report(cohort: str | None) -> None:
+    """Open a cohort's report in the browser, and print its path."""
+    import webbrowser
+
+    page = _study().report(cohort)
+    click.echo(page)
+    webbrowser.open(page.as_uri())
+
+
+@main.command()
+@click.argument("cohort")
+@click.argument("concept")
+@click.argument("name")
+@click.option("--method", help="Whose concept it is. By default aw_h's.")
+@click.option("--backbone", help="By default the cohort's first.")
+def name(cohort: str, concept: str, name: str, method: str | None, backbone: str | None) -> None:
+    """Name a concept. An empty name removes its name."""
+    if not (number := concept.lstrip("Cc")).isdecimal():
+        raise UserError(f"{concept!r} is no concept. Give its number, such as 3 or C3.")
+    _study().name_concept(cohort, int(number), name, method, backbone)
+    click.echo(
+        f"C{number} is now {name!r}." if name.strip() else f"C{number} has no name.", err=True
+    )
+
+
+@main.command()
+@click.argument("cohort")
+@click.argument("files", nargs=-1, required=True, type=_FILE)
+@click.option("--assume-mpp", type=float, help="Microns per pixel, for slides that state none.")
+@_FORMAT
+def predict(cohort: str, files: tuple[Path, ...], assume_mpp: float | None, form: str) -> None:
+    """Score new slides or feature files with a cohort's models."""
+    from clear_hpv_assets.cli.summaries import show_predictions
+
+    show_predictions(_study().predict_rows(cohort, files, assume_mpp), form)
+
+
+@main.command()
+def encoders() -> None:
+    """List the encoders that are known by name."""
+    from clear_hpv_assets.cli.encoders import show_encoders
+
+    show_encoders()
+
+
+@main.command()
+@click.option("--delete", is_flag=True, help="Delete it. Without this, nothing changes.")
+def clean(delete: bool) -> None:
+    """List, or delete, the stored work that no cohort uses."""
+    from clear_hpv_assets.cli.summaries import show_unused
+
+    show_unused(_study().clean(delete), delete)

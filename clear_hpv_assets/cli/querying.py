@@ -1,0 +1,39 @@
+"""`clear-hpv sql`."""
+
+from itertools import chain
+
+import click
+import duckdb
+
+from clear_hpv_assets.cli.output import write_rows
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.setup import open_study
+from clear_hpv_assets.store.views import connect
+
+_TABLE_ROWS = 1000
+
+
+def run_query(query: str, form: str) -> None:
+    layout = Layout.find()
+    if not layout.results.exists():
+        raise UserError(
+            f"{layout.root} has no results. Run a cohort, or name the study in CLEAR_HPV_STUDY."
+        )
+    open_study(layout)
+    with connect(layout) as connection:
+        try:
+            if (result := connection.sql(query)) is None:
+                return
+            # Selecting from it gives columns of one name different ones, as JSON needs.
+            result = result.select("*")
+            if form != "table":
+                batches = iter(lambda: result.fetchmany(_TABLE_ROWS), [])
+                write_rows(result.columns, chain.from_iterable(batches), form)
+                return
+            rows = result.fetchmany(_TABLE_ROWS + 1)
+        except duckdb.Error as error:
+            raise UserError(f'{error}\n`clear-hpv sql "SHOW TABLES"` lists the views.') from None
+        write_rows(result.columns, rows[:_TABLE_ROWS])
+        if len(rows) > _TABLE_ROWS:
+            click.echo(f"Only the first {_TABLE_ROWS} rows. `--format csv` gives all.", err=True)

@@ -1,0 +1,116 @@
+"""What the commands print when they are done."""
+
+import shutil
+import sys
+from typing import Any
+
+import click
+
+from clear_hpv_assets.cli.output import write_records
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.pipeline.headlines import headline_rows
+from clear_hpv_assets.pipeline.preflight import size_text
+from clear_hpv_assets.study import Study
+
+_BAR_WIDTH = 12
+
+
+def show_results(study: Study, names: list[str]) -> None:
+    rows = headline_rows(study.layout, names)
+    for row in rows:
+        low, high = row.pop("low"), row.pop("high")
+        if low is not None:
+            row["auc"] = f"{row['auc']:.3f} ({low:.2f} to {high:.2f})"
+    click.echo("\nHeld-out slides; means over folds, with 95% intervals.\n", err=True)
+    write_records(rows)
+    click.echo(err=True)
+    for name in names:
+        if failed := study.failed_slides(name):
+            click.echo(
+                f"{name}: {len(failed)} slides failed; `clear-hpv status` says why.", err=True
+            )
+        click.echo(f"Report: {study.layout.report(name)}", err=True)
+
+
+def show_next_steps() -> None:
+    command = "clear-hpv" if shutil.which("clear-hpv") == sys.argv[0] else sys.argv[0]
+    click.echo(
+        "\nThese slides are synthetic, so the figures say nothing about patients. Next:\n"
+        f"  {command} report demo\n"
+        f"  {command} sql \"FROM concepts WHERE cohort = 'demo'\"\n"
+        f"  {command} ui\n"
+        f"  {command} add NAME --slides DIR --labels FILE",
+        err=True,
+    )
+
+
+def show_status(study: Study) -> None:
+    study.some_cohorts()
+    for status in study.status():
+        state = f"out of date: {status.to_do}" if status.to_do else "up to date"
+        click.echo(f"{status.cohort}: {state}")
+        if status.to_do and status.has_results:
+            click.echo("  SQL and the report show its last complete results.")
+        click.echo(
+            f"  slides: {status.n_embedded} embedded, {status.n_excluded} excluded, "
+            f"{len(status.failed)} failed"
+        )
+        for slide_id, reason in status.failed.items():
+            click.echo(f"    {slide_id}: {reason}")
+        if status.failed:
+            click.echo("  A changed slide is tried again. For the others: run --retry-failed")
+        if status.notice:
+            click.echo(f"  {status.notice}")
+
+
+def show_predictions(rows: list[dict[str, Any]], form: str) -> None:
+    scored = [row for row in rows if not row["failure"]]
+    if form == "table":
+        for row in scored:
+            _show_prediction(row)
+    else:
+        write_records(rows if form == "json" else list(map(_flat, rows)), form)
+    if failures := [row["failure"] for row in rows if row["failure"]]:
+        raise UserError("\n".join(failures))
+
+
+def show_unused(sizes: dict[str, int], deleted: bool) -> None:
+    if sizes:
+        write_records([{"unused": kind, "size": size_text(n)} for kind, n in sorted(sizes.items())])
+    total = size_text(sum(sizes.values()))
+    freed = f"Freed {total}." if deleted else f"`clear-hpv clean --delete` frees these {total}."
+    click.echo(freed if sizes else "Everything stored is in use.", err=True)
+
+
+def _show_prediction(row: dict[str, Any]) -> None:
+    click.echo(
+        f"{row['slide_id']}: {row['predicted']}. Probability of the positive class "
+        f"{row['probability']:.3f}, standard deviation over folds {row['spread']:.3f}."
+    )
+    if row["seen_in_training"]:
+        click.echo(row["seen_in_training"])
+    if row["unfamiliar"]:
+        click.echo(
+            f"Do not rely on this: {row['unfamiliar_share']:.0%} of its tiles are unlike any "
+            "tissue that the model was trained on."
+        )
+    if concepts := [
+        each for each in row["concepts"] if each["method"] == row["concepts"][0]["method"]
+    ]:
+        largest = max(abs(each["contribution"]) for each in concepts) or 1
+        click.echo()
+        write_records([each | {"": _bar(each["contribution"] / largest)} for each in concepts])
+    click.echo(f"\nPage: {row['page']}\n")
+
+
+def _bar(share: float) -> str:
+    bar = "#" * round(abs(share) * _BAR_WIDTH)
+    return f"{bar:>{_BAR_WIDTH}}|" if share < 0 else f"{'':{_BAR_WIDTH}}|{bar}"
+
+
+def _flat(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in row.items() if key != "concepts"} | {
+        f"{each['method']}_{each['concept']}_{value}": each[value]
+        for each in row.get("concepts", [])
+        for value in ("plain", "attention", "contribution")
+    }

@@ -1,0 +1,57 @@
+"""Running jobs in this process, on the study's own Dagster instance, so that the UI shows them."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+from filelock import FileLock
+
+from clear_hpv_assets.defs.build import build_definitions
+from clear_hpv_assets.defs.jobs import JOBS, run_tags
+from clear_hpv_assets.defs.liveness import end_killed_runs, signs_of_life
+from clear_hpv_assets.defs.partitions import sync_cohorts
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.pipeline.runtime import Runtime
+from clear_hpv_assets.pipeline.status import Need
+from clear_hpv_assets.store.layout import Layout
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@contextmanager
+def open_instance(layout: Layout) -> Iterator[dg.DagsterInstance]:
+    # Two processes that create Dagster's SQLite files at once would collide.
+    with FileLock(layout.lock("dagster")):
+        instance = dg.DagsterInstance.from_config(str(layout.dagster_home))
+        end_killed_runs(instance, layout)
+        sync_cohorts(instance, layout)
+    with instance:
+        yield instance
+
+
+def run_stage(runtime: Runtime, name: str, need: Need) -> None:
+    assert need.stage is not None
+    job = build_definitions(runtime.layout, runtime).resolve_job_def(JOBS[need.stage].name)
+    run_id = str(uuid.uuid4())
+    with open_instance(runtime.layout) as instance, signs_of_life(runtime.layout, run_id):
+        tags = run_tags(instance, name, need)
+        result = job.execute_in_process(
+            _QUIET,
+            instance,
+            partition_key=tags.pop("dagster/partition", None),
+            raise_on_error=False,
+            run_id=run_id,
+            tags=tags,
+        )
+    for event in result.all_events:
+        if event.is_step_failure:
+            failure = event.step_failure_data
+            if failure.user_failure_data:
+                raise UserError(failure.user_failure_data.description)
+            assert failure.error is not None
+            if failure.error.cls_name == "DagsterExecutionInterruptedError":
+                raise KeyboardInterrupt
+            raise RuntimeError(failure.error.to_string())
+    if not result.success:
+        raise KeyboardInterrupt

@@ -1,0 +1,155 @@
+"""One fold's backbone, concepts and classifiers, applied to a bag.
+
+The pipeline, `clear-hpv predict` and the registered MLflow models all score slides through this.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from clear_hpv_assets.concepts.classifiers import LinearClassifier
+from clear_hpv_assets.concepts.methods import restore
+from clear_hpv_assets.concepts.model import Assignment, ConceptModel
+from clear_hpv_assets.concepts.states import TileStates
+from clear_hpv_assets.mil import weights
+from clear_hpv_assets.mil.backbone import Backbone
+from clear_hpv_assets.mil.inference import SlideOutput, contributions, infer, project_tiles
+
+WEIGHTS_FILE = "backbone.safetensors"
+CONCEPTS_FILE = "concepts.safetensors"
+PREDICTORS_FILE = "predictors.json"
+
+Inputs = dict[str, np.ndarray]
+"""What predictors read, by `input_name`: a vector for one slide, or a row for each of many."""
+
+
+def input_name(method: str, weighting: str | None = None) -> str:
+    return f"{method}/{weighting}" if weighting else method
+
+
+def stack_inputs(slides: Sequence[Inputs]) -> Inputs:
+    return {name: np.stack([slide[name] for slide in slides]) for name in slides[0]}
+
+
+@dataclass(frozen=True)
+class Predictor:
+    method: str
+    weighting: str | None
+    classifier: str | None
+    target: str
+    model: LinearClassifier
+
+    def rows(self, inputs: Inputs) -> list[dict[str, Any]]:
+        """The verdict on each slide of the stacked `inputs`, as `predictions` names it."""
+        keys = {name: value for name, value in vars(self).items() if name != "model"}
+        cutoff = self.model.cutoff
+        scores = self.model.score(inputs[input_name(self.method, self.weighting)]).tolist()
+        return [keys | {"score": s, "cutoff": cutoff, "predicted": s > cutoff} for s in scores]
+
+
+def save_predictors(folder: Path, predictors: Iterable[Predictor]) -> None:
+    records = [vars(each) | {"model": each.model.to_dict()} for each in predictors]
+    (folder / PREDICTORS_FILE).write_text(json.dumps(records))
+
+
+def load_predictors(folder: Path) -> list[Predictor]:
+    return [
+        Predictor(**record | {"model": LinearClassifier.from_dict(record["model"])})
+        for record in json.loads((folder / PREDICTORS_FILE).read_text())
+    ]
+
+
+def save_concepts(folder: Path, models: Iterable[ConceptModel]) -> None:
+    arrays = {f"{m.method}/{name}": array for m in models for name, array in m.to_arrays().items()}
+    (folder / CONCEPTS_FILE).write_bytes(safetensors.numpy.save(arrays))
+
+
+def load_concepts(folder: Path) -> dict[str, ConceptModel]:
+    by_method: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in sorted(safetensors.numpy.load_file(folder / CONCEPTS_FILE).items()):
+        method, _, name = key.partition("/")
+        by_method.setdefault(method, {})[name] = array
+    return {method: restore(method, arrays) for method, arrays in by_method.items()}
+
+
+def tile_states(bag: np.ndarray, output: SlideOutput) -> TileStates:
+    return TileStates(bag, output.h, output.attention, output.attention_logits, output.tile_margin)
+
+
+def mean_vector(tiles: np.ndarray) -> np.ndarray:
+    """(D,) in float64. torch widens float16 many times faster than numpy does."""
+    blocks = (np.array(tiles[start : start + 256]) for start in range(0, len(tiles), 256))
+    sums = [torch.from_numpy(block).float().sum(0).numpy() for block in blocks]
+    return np.sum(sums, axis=0, dtype=np.float64) / len(tiles)
+
+
+def backbone_inputs(output: SlideOutput) -> Inputs:
+    return {"backbone": np.array([output.probability]), "margin": np.array(output.margin)}
+
+
+@dataclass(frozen=True)
+class Explained:
+    """One slide under one fold, in that fold's own concept numbers."""
+
+    inputs: Inputs
+    attention: np.ndarray
+    assignments: dict[str, Assignment]
+    """By method, for the methods that have concepts."""
+    contributions: dict[str, np.ndarray]
+    bias: float | None
+
+    @property
+    def margin(self) -> float:
+        return float(self.inputs["margin"])
+
+    def fraction_rows(self) -> list[dict[str, Any]]:
+        """As the `fractions` table names them."""
+        return [
+            {"method": method, "weighting": weighting, "concept": concept}
+            | {"fraction": fraction, "contribution": float(self.contributions[method][concept])}
+            for method, assignment in self.assignments.items()
+            for weighting, fractions in assignment.fractions.items()
+            for concept, fraction in enumerate(fractions.tolist())
+        ]
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    backbone: Backbone
+    concepts: Mapping[str, ConceptModel]
+
+    @classmethod
+    def load(cls, model_folder: Path, concepts_folder: Path) -> Self:
+        return cls(weights.load(model_folder / WEIGHTS_FILE), load_concepts(concepts_folder))
+
+    def explain(self, bag: np.ndarray) -> Explained:
+        """From all of a slide's tiles (N, D)."""
+        output = infer(self.backbone, bag)
+        states = tile_states(bag, output)
+        inputs = backbone_inputs(output) | {"mean_vector": mean_vector(bag)}
+        assignments, parts = {}, {}
+        for method, model in self.concepts.items():
+            found = model.assign(states)
+            inputs |= {input_name(method, way): each for way, each in found.fractions.items()}
+            if model.has_concepts:
+                assignments[method] = found
+                k = len(model.centroids)
+                parts[method] = contributions(self.backbone, bag, output, found.concept, k)
+        by_concept = {method: part.by_concept for method, part in parts.items()}
+        bias = output.margin_terms.bias if output.margin_terms else None
+        return Explained(inputs, output.attention, assignments, by_concept, bias)
+
+    def assign(self, states: TileStates) -> dict[str, Assignment]:
+        return {method: m.assign(states) for method, m in self.concepts.items() if m.has_concepts}
+
+    def assign_loose_tiles(self, tiles: np.ndarray) -> dict[str, Assignment]:
+        """For tiles (N, D) from many slides, which have no attention."""
+        h, tile_margin = project_tiles(self.backbone, tiles)
+        even = np.ones(len(tiles), np.float32)
+        return self.assign(TileStates(tiles, h, even, np.zeros_like(even), tile_margin))

@@ -1,0 +1,120 @@
+"""The `concept_centroids` step: concepts from each fold's training side."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from clear_hpv_assets.concepts.discovery import discover
+from clear_hpv_assets.concepts.elbow import find_elbow
+from clear_hpv_assets.concepts.states import TileStates
+from clear_hpv_assets.explainer import (
+    WEIGHTS_FILE,
+    Inputs,
+    backbone_inputs,
+    input_name,
+    save_concepts,
+    stack_inputs,
+    tile_states,
+)
+from clear_hpv_assets.mil import weights
+from clear_hpv_assets.mil.inference import infer
+from clear_hpv_assets.pipeline.plan import Plan, Unit, unfinished
+from clear_hpv_assets.pipeline.runtime import Runtime, Task
+from clear_hpv_assets.pipeline.slide_outputs import MEAN_FILE
+from clear_hpv_assets.pipeline.unpacking import clear_scratch, open_bag, scratch_folder, unpack
+from clear_hpv_assets.store.files import atomic_folder
+from clear_hpv_assets.store.schemas import CENTROIDS, ELBOW
+from clear_hpv_assets.store.tables import read_rows, write_rows
+
+INPUTS_FILE = "inputs.npz"
+
+
+def discover_concepts(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
+    units = unfinished(plan, "centroids", folds)
+    if not units:
+        return 0
+    elbows = {
+        unit: elbow
+        for unit in plan.units
+        if unit.fold == 0 and (elbow := plan.elbow(unit.backbone)) and not elbow.exists()
+    }
+    plan.require("mil_models", [unit.models for unit in (*units, *elbows)])
+    unpack(runtime, plan)
+    clear_scratch(plan, "spill")
+    tasks = [Task(str(unit), partial(_find_elbow, plan, unit, to)) for unit, to in elbows.items()]
+    runtime.run("Choosing K", tasks)
+    tasks = [Task(str(unit), partial(_discover, plan, unit)) for unit in units]
+    return runtime.run("Discovering concepts", tasks)
+
+
+def save_inputs(folder: Path, inputs: Inputs) -> None:
+    np.savez(folder / INPUTS_FILE, allow_pickle=False, **inputs)
+
+
+def load_inputs(folder: Path) -> Inputs:
+    with np.load(folder / INPUTS_FILE) as arrays:
+        return dict(arrays)
+
+
+def _project(plan: Plan, unit: Unit, seen: list[Inputs]) -> Iterator[TileStates]:
+    """The training side, a slide at a time. What the classifiers need of each goes to `seen`."""
+    model = weights.load(unit.models / WEIGHTS_FILE)
+    for slide in plan.training_side(unit.fold):
+        bag = open_bag(plan, slide)
+        output = infer(model, bag)
+        mean = np.load(slide.bag_folder / MEAN_FILE)
+        seen.append(backbone_inputs(output) | {"mean_vector": mean})
+        yield tile_states(bag, output)
+
+
+def _tile_counts(plan: Plan, unit: Unit) -> list[int]:
+    return [slide.bag.n_tiles for slide in plan.training_side(unit.fold)]
+
+
+def _find_elbow(plan: Plan, unit: Unit, output: Path) -> None:
+    elbow = find_elbow(_project(plan, unit, []), _tile_counts(plan, unit), plan.cohort.seed)
+    rows = (
+        {"backbone": unit.backbone, "k": k, "inertia": inertia, "chosen": k == elbow.k}
+        for k, inertia in zip(elbow.ks, elbow.inertias, strict=True)
+    )
+    with atomic_folder(output) as folder:
+        write_rows(folder, ELBOW, rows)
+
+
+def _chosen_k(plan: Plan, backbone: str) -> int:
+    if elbow := plan.elbow(backbone):
+        return int(next(row["k"] for row in read_rows(elbow, ELBOW) if row["chosen"]))
+    return int(plan.cohort.concepts.k)
+
+
+def _discover(plan: Plan, unit: Unit) -> None:
+    seen: list[Inputs] = []
+    spills = scratch_folder(plan) / "spill"
+    spills.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=spills, ignore_cleanup_errors=True) as spill:
+        found = discover(
+            _project(plan, unit, seen),
+            _tile_counts(plan, unit),
+            plan.cohort.concepts.methods,
+            _chosen_k(plan, unit.backbone),
+            plan.cohort.seed,
+            Path(spill),
+        )
+    fractions = {
+        input_name(method, weighting): values
+        for method, each in found.items()
+        for weighting, values in each.fractions.items()
+    }
+    centroids = (
+        unit.keys | {"method": method, "concept": concept, "centroid": centroid}
+        for method, each in found.items()
+        if each.model.has_concepts
+        for concept, centroid in enumerate(each.model.centroids.tolist())
+    )
+    with atomic_folder(unit.centroids) as folder:
+        save_concepts(folder, [each.model for each in found.values()])
+        save_inputs(folder, stack_inputs(seen) | fractions)
+        write_rows(folder, CENTROIDS, centroids)

@@ -1,0 +1,212 @@
+"""`clear-hpv check`: in seconds, what would otherwise come to light after a day of embedding."""
+
+import shutil
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from clear_hpv_assets.cohorts.clam_splits import unusable_split_ids
+from clear_hpv_assets.cohorts.folds import make_folds
+from clear_hpv_assets.cohorts.roster import (
+    Entry,
+    Roster,
+    build_roster,
+    refuse_duplicates,
+    refuse_shared_patients,
+)
+from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.cohorts.values import value_key
+from clear_hpv_assets.errors import SlideError, UserError, listing
+from clear_hpv_assets.features.settings import Encoder
+from clear_hpv_assets.pipeline.checks import refuse_mixed
+from clear_hpv_assets.pipeline.intake import encoder_pin, identify
+from clear_hpv_assets.pipeline.slide_outputs import Slide, look_up
+from clear_hpv_assets.pipeline.survey import Listing, list_files, open_cohort
+from clear_hpv_assets.store.layout import Layout
+
+_SLIDES_SAMPLED = 6
+_BYTES_PER_VALUE = 2
+
+
+@dataclass
+class Findings:
+    """What `check` saw. Whatever would stop the run is raised instead."""
+
+    facts: dict[str, str] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
+    """By slide id, why it will be left out."""
+
+    def text(self, cohort: str) -> str:
+        lines = [cohort, *(f"  {name:<26} {fact}" for name, fact in self.facts.items())]
+        lines += (f"  cannot use {slide}: {why}" for slide, why in sorted(self.unusable.items()))
+        return "\n".join(lines)
+
+
+def check_cohort(layout: Layout, name: str) -> Findings:
+    cohort = open_cohort(layout, name)
+    files = list_files(cohort)
+    roster = build_roster(cohort, list(files.primary))
+    findings = Findings(_table_facts(cohort, files, roster))
+    check_roster(layout, cohort, roster.entries, roster.positive_name)
+
+    encoder = None
+    if not cohort.features and (pin := encoder_pin(layout, cohort.encoder)).exists():
+        encoder = Encoder.model_validate_json(pin.read_bytes())
+    elif not cohort.features:
+        _check_access(cohort)
+    members = identify(layout, roster.entries, files)
+    refuse_duplicates(
+        roster.entries, {m.entry.slide_id: m.contents[0].digest for m in members if m.contents}
+    )
+    slides = [look_up(layout, member, cohort.tiles, encoder) for member in members]
+    findings.unusable = {slide.id: slide.failure for slide in slides if slide.failure}
+    to_do = [s for s in slides if s.member.contents and not s.failure and not s.embedded()]
+    inspect = _inspect_features if cohort.features else _inspect_slides
+    new_values = inspect(cohort, slides, to_do, findings)
+    _check_space(layout, cohort, slides, new_values, findings)
+    return findings
+
+
+def check_roster(layout: Layout, cohort: Cohort, entries: list[Entry], positive: str) -> None:
+    """Refuse patients that cannot be split into folds, or that the training cohort has too."""
+    if cohort.scored_by is None:
+        make_folds(cohort, entries)
+        return
+    training = open_cohort(layout, cohort.scored_by)
+    if training.features and not cohort.features:
+        raise UserError(
+            f"The cohort {training.name!r} was trained on another tool's features, so the slides "
+            f"of {cohort.name!r} cannot be embedded to match. Extract their features with that "
+            "tool, and set `features`."
+        )
+    trained_on = build_roster(training, list(list_files(training).primary))
+    if cohort.labels and value_key(positive) == value_key(trained_on.negative_name):
+        raise UserError(
+            f"The cohort {cohort.name!r} has `positive: {positive}`, which is the negative class "
+            f"of {training.name!r}, whose models score it. Give both the same positive class."
+        )
+    refuse_shared_patients(cohort, entries, trained_on.entries)
+
+
+def _table_facts(cohort: Cohort, files: Listing, roster: Roster) -> dict[str, str]:
+    entries = roster.entries
+    facts = {"feature files" if cohort.features else "slides": f"{len(entries)} found"}
+    if cohort.features and cohort.slides:
+        facts["without a slide"] = _some(
+            [each for each in files.features if each not in files.slides]
+        )
+    if cohort.labels:
+        for label, name in [(True, roster.positive_name), (False, roster.negative_name)]:
+            own = [entry.patient_id for entry in entries if entry.label is label]
+            side = "positive" if label else "negative"
+            facts[side] = f"{len(own)} slides of {len(set(own))} patients ({name})"
+        unlabelled = [entry.slide_id for entry in entries if entry.label is None]
+        facts["without a row"] = _some([s for s in unlabelled if s not in roster.clinical])
+        facts["without a label"] = _some([s for s in unlabelled if s in roster.clinical])
+        facts["rows without a file"] = _some(roster.unmatched_rows)
+    if cohort.clam_run:
+        facts["only in the CLAM splits"] = _some(unusable_split_ids(cohort.clam_run, entries))
+    return facts
+
+
+def _some(names: list[str]) -> str:
+    return f"{len(names)}: {listing(names, 3)}" if names else "none"
+
+
+def _check_access(cohort: Cohort) -> None:
+    from clear_hpv_assets.features.encoders import check_access
+
+    check_access(cohort.encoder)
+
+
+def _inspect_slides(
+    cohort: Cohort, slides: list[Slide], to_do: list[Slide], found: Findings
+) -> int:
+    """Open each new slide's header, and return how many values embedding them will give."""
+    from clear_hpv_assets.slides.opening import describe
+    from clear_hpv_assets.slides.tiling import estimate_tiles
+
+    def resolution(slide: Slide) -> float | None:
+        if slide.tiles and slide.tiles.info:
+            return slide.tiles.info["mpp"]
+        try:
+            return describe(slide.member.contents[0].source.path, cohort.tiles).mpp
+        except SlideError as error:
+            found.unusable[slide.id] = str(error)
+            return None
+
+    def tile_count(slide: Slide) -> int:
+        try:
+            return estimate_tiles(slide.member.contents[0].source.path, cohort.tiles)
+        except SlideError:
+            return 0
+
+    with ThreadPoolExecutor(8) as pool:
+        readable = (slide for slide in slides if slide.member.contents and not slide.failure)
+        counts = Counter(round(mpp, 2) for mpp in pool.map(resolution, readable) if mpp)
+        found.facts["resolutions"] = listing(f"{n} at {mpp} mpp" for mpp, n in counts.most_common())
+        to_do = [slide for slide in to_do if slide.id not in found.unusable]
+        found.facts["to embed"] = "nothing"
+        if not to_do:
+            return 0
+        sample = to_do[:: -(-len(to_do) // _SLIDES_SAMPLED)]
+        n_tiles = sum(pool.map(tile_count, sample)) * len(to_do) // len(sample)
+
+    from clear_hpv_assets.features.encoders import output_width, tiles_per_second
+
+    _check_access(cohort)
+    width, seconds = output_width(cohort.encoder), n_tiles / tiles_per_second(cohort.encoder)
+    found.facts["to embed"] = f"{len(to_do)} slides, about {n_tiles:,} tiles"
+    found.facts["encoder"] = f"{cohort.encoder.name}, available, {width} values per tile"
+    found.facts["time"] = f"about {_duration(seconds)} of embedding on this machine"
+    return n_tiles * width
+
+
+def _inspect_features(
+    cohort: Cohort, slides: list[Slide], to_do: list[Slide], found: Findings
+) -> int:
+    """The same for feature files."""
+    widths = {slide.id: slide.bag.width for slide in slides if slide.bag and not slide.failure}
+    values = 0
+    for slide in to_do:
+        from clear_hpv_assets.features.files import feature_shape
+
+        try:
+            n_tiles, widths[slide.id] = feature_shape(slide.member.contents[0].source)
+            values += n_tiles * widths[slide.id]
+        except SlideError as error:
+            found.unusable[slide.id] = str(error)
+    refuse_mixed("values per tile", widths)
+    found.facts["values per tile"] = listing(set(widths.values()))
+    found.facts["to import"] = f"{len(to_do)} files"
+    return values
+
+
+def _check_space(
+    layout: Layout, cohort: Cohort, slides: list[Slide], new_values: int, found: Findings
+) -> None:
+    stored = sum(slide.bag.n_tiles * slide.bag.width for slide in slides if slide.bag)
+    kept = new_values * _BYTES_PER_VALUE
+    # While folds run, a training cohort's bags are there twice, and so is h for a few folds.
+    passing = 0 if cohort.scored_by else 2 * (stored + new_values) * _BYTES_PER_VALUE
+    free = shutil.disk_usage(layout.results).free
+    found.facts["disk"] = (
+        f"about {size_text(kept)} more to keep, {size_text(passing)} while it runs; "
+        f"{size_text(free)} free"
+    )
+    if kept > free:
+        raise UserError(
+            f"The cohort {cohort.name!r} needs about {size_text(kept)}, and {layout.results} has "
+            f"{size_text(free)} free. Make room (see `clear-hpv clean`), or move the study."
+        )
+
+
+def size_text(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.0f} MB"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in [("days", 86_400), ("hours", 3_600), ("minutes", 60)]:
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

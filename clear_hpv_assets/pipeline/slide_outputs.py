@@ -1,0 +1,128 @@
+"""What is stored for each slide, under fingerprints that no cohort, path or label enters."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from clear_hpv_assets.cohorts.roster import Entry
+from clear_hpv_assets.features.settings import EMBEDDING_VERSION, IMPORT_VERSION, Encoder
+from clear_hpv_assets.pipeline.intake import Member
+from clear_hpv_assets.slides.settings import READER_VERSION, TILING_VERSION, TileSettings
+from clear_hpv_assets.store.files import read_json, write_json
+from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.layout import Layout
+
+OVERVIEW_FILE = "overview.jpg"
+MASK_FILE = "mask.png"
+MEAN_FILE = "mean.npy"
+TILES_FILE = "tiles.parquet"
+EMBEDDINGS_FILE = "embeddings.parquet"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a step found out about a slide. A failure is a finding too, and is not tried again."""
+
+    failure: str | None = None
+    n_tiles: int = 0
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        stored = read_json(folder / "record.json")
+        return cls(**stored) if stored else None
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "record.json", asdict(self))
+
+
+@dataclass(frozen=True)
+class TilesRecord(Record):
+    grid: str = ""
+    """Fingerprint of the content and the tiles' positions: tile n is the same while this holds."""
+    info: dict[str, Any] | None = None
+    """The `SlideInfo`, if there is a slide that opens."""
+    has_positions: bool = True
+    focus: float | None = None
+    ink: float | None = None
+    extractor: str | None = None
+    tile_um: float | None = None
+
+
+@dataclass(frozen=True)
+class BagRecord(Record):
+    width: int = 0
+    finite: bool = False
+    """As read back from the stored file."""
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A member of a cohort, with whatever is stored for it so far."""
+
+    member: Member
+    tiles_folder: Path | None = None
+    tiles: TilesRecord | None = None
+    bag_folder: Path | None = None
+    bag: BagRecord | None = None
+
+    @property
+    def entry(self) -> Entry:
+        return self.member.entry
+
+    @property
+    def id(self) -> str:
+        return self.entry.slide_id
+
+    @property
+    def failure(self) -> str | None:
+        records = filter(None, (self.tiles, self.bag))
+        return self.member.problem or next((r.failure for r in records if r.failure), None)
+
+    @property
+    def needs_tiles(self) -> bool:
+        return self.tiles_folder is not None and self.tiles is None
+
+    @property
+    def needs_embedding(self) -> bool:
+        return self.bag_folder is not None and self.bag is None
+
+    def embedded(self) -> "Embedded | None":
+        if self.tiles_folder and self.tiles and self.bag_folder and self.bag and not self.failure:
+            return Embedded(self.member, self.tiles_folder, self.tiles, self.bag_folder, self.bag)
+        return None
+
+
+@dataclass(frozen=True)
+class Embedded(Slide):
+    """A slide that is ready for the models."""
+
+    tiles_folder: Path
+    tiles: TilesRecord
+    bag_folder: Path
+    bag: BagRecord
+
+    @property
+    def key(self) -> str:
+        return self.bag_folder.name
+
+
+def look_up(layout: Layout, member: Member, tiles: TileSettings, encoder: Encoder | None) -> Slide:
+    if not member.contents:
+        return Slide(member)
+    contents = [content.digest for content in member.contents]
+    if member.features:
+        tiles_key = fingerprint(IMPORT_VERSION, contents, tiles.assume_mpp)
+    else:
+        tiles_key = fingerprint(TILING_VERSION, contents, tiles)
+    tiles_folder = layout.output("tiles", tiles_key)
+    tiled = TilesRecord.load(tiles_folder)
+    if tiled is None or tiled.failure or not (encoder or member.features):
+        return Slide(member, tiles_folder, tiled)
+    bag_folder = bag_output(layout, tiled.grid, None if member.features else encoder)
+    return Slide(member, tiles_folder, tiled, bag_folder, BagRecord.load(bag_folder))
+
+
+def bag_output(layout: Layout, grid: str, encoder: Encoder | None) -> Path:
+    """Keyed by the tiles themselves, so a setting that leaves them as they are embeds nothing."""
+    recipe = (READER_VERSION, EMBEDDING_VERSION, encoder.identity()) if encoder else IMPORT_VERSION
+    return layout.output("embeddings", fingerprint(grid, recipe))

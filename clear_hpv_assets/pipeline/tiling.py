@@ -1,0 +1,136 @@
+"""The `tiles` step: each slide's tissue mask and tile table."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image
+
+from clear_hpv_assets.errors import SlideError, UserError
+from clear_hpv_assets.features.files import FeatureBag, read_feature_file
+from clear_hpv_assets.pipeline.intake import Content, Member
+from clear_hpv_assets.pipeline.runtime import Runtime, Task
+from clear_hpv_assets.pipeline.slide_outputs import (
+    MASK_FILE,
+    OVERVIEW_FILE,
+    TILES_FILE,
+    Record,
+    Slide,
+    TilesRecord,
+)
+from clear_hpv_assets.slides.opening import SlideInfo, slide_info
+from clear_hpv_assets.slides.settings import TileSettings
+from clear_hpv_assets.slides.tiling import tile_slide
+from clear_hpv_assets.store.files import atomic_folder
+from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.schemas import TILES
+from clear_hpv_assets.store.tables import write_columns
+
+
+def tile_slides(runtime: Runtime, slides: list[Slide], settings: TileSettings) -> int:
+    tasks = {
+        slide.tiles_folder: slide_task(
+            slide.member, slide.tiles_folder, partial(_tile, slide.member, settings)
+        )
+        for slide in slides
+        if slide.tiles_folder and slide.needs_tiles
+    }
+    return runtime.run("Finding tiles", list(tasks.values()))
+
+
+def slide_task(member: Member, output: Path, work: Callable[[Path], Record], size: int = 1) -> Task:
+    """A task that fills `output` by `work`, or stores why this one slide cannot be used."""
+    path = member.contents[0].source.path
+    crashed = partial(_fail, f"Reading {path} crashed the process. The file may be damaged.")
+    return Task(
+        str(path),
+        partial(_store, member, output, work),
+        size,
+        on_crash=partial(_store, member, output, crashed),
+    )
+
+
+def read_positions(tiles_folder: Path) -> tuple[np.ndarray, int]:
+    """The (N, 2) top-left corners, and the edge length."""
+    with pq.ParquetFile(tiles_folder / TILES_FILE) as file:
+        tiles = file.read()
+    return np.column_stack([tiles["x"], tiles["y"]]), tiles["size"][0].as_py()
+
+
+def read_features(
+    features: Content, slide: Content | None, settings: TileSettings
+) -> tuple[FeatureBag, SlideInfo | None]:
+    try:
+        info = slide_info(slide.source.path, settings.assume_mpp) if slide else None
+    except SlideError:
+        info = None  # The features serve without pictures.
+    return read_feature_file(features.source, info.mpp if info else None), info
+
+
+def _store(member: Member, output: Path, work: Callable[[Path], Record]) -> None:
+    if output.exists():
+        return
+    with atomic_folder(output) as folder:
+        try:
+            record = work(folder)
+        except SlideError as error:
+            for unfinished in folder.iterdir():
+                unfinished.unlink()
+            record = Record(failure=str(error))
+        for content in filter(Content.has_changed, member.contents):
+            raise UserError(
+                f"{content.source.path} changed while it was being read. Run again when it is "
+                "complete."
+            )
+        record.save(folder)
+
+
+def _fail(reason: str, folder: Path) -> Record:
+    raise SlideError(reason)
+
+
+def _tile(member: Member, settings: TileSettings, folder: Path) -> TilesRecord:
+    if member.features:
+        return _take_positions(member.features, member.slide, settings, folder)
+    slide = member.contents[0]
+    tiling = tile_slide(slide.source.path, settings)
+    _write_tiles(folder, len(tiling.xy), tiling.xy, tiling.size)
+    Image.fromarray(tiling.overview).save(folder / OVERVIEW_FILE, quality=88)
+    Image.fromarray(tiling.mask).save(folder / MASK_FILE)
+    positions = hashlib.sha256(tiling.xy.astype("<i4").tobytes()).hexdigest()
+    return TilesRecord(
+        n_tiles=len(tiling.xy),
+        grid=fingerprint(slide.digest, positions, tiling.size),
+        info=asdict(tiling.info),
+        focus=tiling.focus,
+        ink=tiling.ink,
+    )
+
+
+def _take_positions(
+    features: Content, slide: Content | None, settings: TileSettings, folder: Path
+) -> TilesRecord:
+    bag, info = read_features(features, slide, settings)
+    if slide and info and bag.xy is not None and (bag.xy >= (info.width, info.height)).any():
+        raise SlideError(
+            f"{features.source.path} has tiles outside {slide.source.path}, so it was made from "
+            "another scan. Extract its features again, or remove that slide."
+        )
+    _write_tiles(folder, len(bag.features), bag.xy, bag.size)
+    return TilesRecord(
+        n_tiles=len(bag.features),
+        grid=features.digest,
+        info=asdict(info) if info else None,
+        has_positions=bag.xy is not None and bag.size is not None,
+        extractor=bag.extractor,
+        tile_um=bag.tile_um,
+    )
+
+
+def _write_tiles(folder: Path, count: int, xy: np.ndarray | None, size: int | None) -> None:
+    x, y = xy.T if xy is not None else ([None] * count,) * 2
+    write_columns(folder, TILES, {"tile": np.arange(count), "x": x, "y": y, "size": [size] * count})
