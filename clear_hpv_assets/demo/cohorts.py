@@ -47,7 +47,7 @@ def write_demo(folder: Path) -> list[str]:
         write_cohort(
             external,
             12,
-            seed=1,
+            seed=3,
             grid=(8, 8),
             tile_px=512,
             mpp=0.25,
@@ -120,7 +120,7 @@ def _tissue_shares(positive: bool, rng: np.random.Generator) -> dict[str, float]
 
 def _survival(shares: dict[str, float], rng: np.random.Generator) -> _Row:
     """Proportional hazards: keratin harms, lymphocytes protect, and follow-up ends at random."""
-    deaths_per_month = 0.016 * np.exp(3.5 * shares["keratinizing"] - 6 * shares["inflamed"])
+    deaths_per_month = 0.009 * np.exp(3.5 * shares["keratinizing"] - 6 * shares["inflamed"])
     death = 1 + rng.exponential(1 / deaths_per_month)
     last_visit = rng.uniform(*_FOLLOW_UP_MONTHS)
     return {

@@ -35,9 +35,9 @@ class Stain:
 
 def stained_sheets(stain: Stain, edge_px: int) -> np.ndarray:
     """uint8 (5, edge_px, edge_px, 3): each of `TISSUES`, then bare glass (Beer-Lambert law)."""
-    uptake = np.linspace(0, 1, 256, dtype=np.float32)[:, None]
-    through_blue = np.exp(-uptake * np.float32(stain.haematoxylin))
-    through_pink = np.exp(-uptake * np.float32(stain.eosin))
+    uptake = np.linspace(0, 1, 256)[:, None]
+    through_blue = np.exp(-uptake * np.array(stain.haematoxylin))
+    through_pink = np.exp(-uptake * np.array(stain.eosin))
     colours = (244 * through_blue[:, None] * through_pink[None]).astype(np.uint8)
     return colours.reshape(-1, 3).take(_uptake_codes(edge_px), axis=0)
 

@@ -5,6 +5,7 @@ import threading
 import time
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ def output_width(settings: EncoderSettings) -> int:
 
 def resolve(settings: EncoderSettings) -> Encoder:
     """Pin the encoder to one weights file, which is downloaded if this machine lacks it."""
-    origin = {}
+    origin: dict[str, Any] = {}
     if settings.weights:
         check_access(settings)
         path = settings.weights

@@ -32,12 +32,12 @@ def feature_source(path: Path) -> Source:
     """One feature file. Its id is its name less the extension."""
     lock = path.with_name(path.name + _LOCK)
     if lock.exists():
-        problem = (
+        unfinished = (
             f"{path} is unfinished: {lock.name} lies beside it. Let TRIDENT finish, or extract "
             "this slide again."
         )
         present = path if path.exists() else lock
-        return Source(path.stem, present, (present,), problem)
+        return Source(path.stem, present, (present,), unfinished)
     if not path.is_file():
         return Source(path.stem, path, (), f"{path} is missing, or a broken link. Restore it.")
 
