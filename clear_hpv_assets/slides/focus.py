@@ -51,8 +51,8 @@ def survey_focus(slide: Slide, grid: Grid, cells: Mask, settings: TileSettings) 
     No tile is called blurred without being measured.
     """
     tile_downsample = grid.size / settings.size_px
-    mpp = grid.info.mpp
-    downsample = max(tile_downsample, _FOCUS_MPP / mpp if mpp else 2.0)
+    # Judged as the finest usual scan, one of unknown resolution can only look too sharp.
+    downsample = max(tile_downsample, _FOCUS_MPP / (grid.info.mpp or 0.25))
     window_px = max(round(grid.size / downsample), _MIN_WINDOW_PX)
     with open_plane(slide, downsample) as plane:
         edge = round(window_px * downsample / plane.downsample)

@@ -1,5 +1,6 @@
 """The JPEG tiles that a TIFF stores, decoded without OpenSlide."""
 
+import math
 import threading
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -73,6 +74,11 @@ class JpegDecoder:
         self._header = header
         self._file = file
         self._lock = threading.Lock()
+
+    def largest_shrink(self, at_most: float) -> int:
+        """JPEG can skip the fine detail of each block, and so decode at a fraction of the size."""
+        whole = math.gcd(self.tiles.width, self.tiles.height, 8)
+        return next((n for n in (8, 4, 2) if n <= min(at_most, whole)), 1)
 
     def decode(self, row: int, column: int, shrink: int) -> NDArray[np.uint8]:
         """One tile as RGB, at 1/1, 1/2, 1/4 or 1/8 of its size. ValueError if it is corrupt."""

@@ -98,7 +98,9 @@ def _ink(density: Density, padding: Mask, fringe_px: int) -> Mask:
     # Thin red ink has the colour of blood. It counts only on a slide that has a dense stroke too.
     if _cores((green > 2.4) & (blue > 2.2) & (red < 0.4)).any():
         reddish = (green > 0.15) & (blue > 0.75 * green) & (red < 0.5 * green)
-        pens.append((reddish & (green > 0.7) & (blue > 0.82 * green) & (red < 0.16 * green), reddish))
+        pens.append(
+            (reddish & (green > 0.7) & (blue > 0.82 * green) & (red < 0.16 * green), reddish)
+        )
     ink = np.zeros_like(padding)
     for sure, doubtful in pens:
         if (cores := _cores(sure & ~padding)).any():

@@ -32,30 +32,22 @@ class Plane(Protocol):
 def open_plane(slide: Slide, downsample: float, cache_bytes: int = CACHE_BYTES) -> Iterator[Plane]:
     """The coarsest plane that is not coarser than `downsample`, or else level 0."""
     coarsest = downsample * TOLERANCE
-    level = slide.handle.get_best_level_for_downsample(coarsest)
-    reference = OpenSlidePlane(slide, level)
-    tiles = stored_tiles(slide, level)
+    reference = OpenSlidePlane(slide, slide.handle.get_best_level_for_downsample(coarsest))
+    tiles = stored_tiles(slide, reference.level)
     with slide.path.open("rb") as file:
-        if tiles and tiles.jpeg_header:
-            decoder = JpegDecoder(file, tiles, tiles.jpeg_header)
-            if _agree(decoder, reference):
-                shrink = next(
-                    (
-                        factor
-                        for factor in (8, 4, 2)
-                        if reference.downsample * factor <= coarsest
-                        and tiles.width % factor == tiles.height % factor == 0
-                    ),
-                    1,
-                )
-                plane = JpegPlane(decoder, reference, shrink, cache_bytes)
-                try:
-                    yield plane
-                finally:
-                    plane.stored_tile.cache_clear()
-                return
-    slide.handle.set_cache(openslide.OpenSlideCache(cache_bytes))
-    yield reference
+        decoder = (
+            JpegDecoder(file, tiles, tiles.jpeg_header) if tiles and tiles.jpeg_header else None
+        )
+        if decoder is None or not _agree(decoder, reference):
+            slide.handle.set_cache(openslide.OpenSlideCache(cache_bytes))
+            yield reference
+            return
+        shrink = decoder.largest_shrink(coarsest / reference.downsample)
+        plane = JpegPlane(decoder, reference, shrink, cache_bytes)
+        try:
+            yield plane
+        finally:
+            plane.stored_tile.cache_clear()
 
 
 class OpenSlidePlane:
@@ -128,16 +120,19 @@ def _spans(start: int, stop: int, step: int, end: int) -> Iterator[tuple[int, sl
 
 
 def _agree(decoder: JpegDecoder, reference: OpenSlidePlane) -> bool:
-    """Whether the first stored tile decodes to OpenSlide's colours.
+    """Whether a stored tile decodes to OpenSlide's colours.
 
-    It does not where markers in the JPEG contradict the TIFF's tags.
+    It does not where markers in the JPEG contradict the TIFF's tags. Several tiles are tried,
+    because OpenSlide overlooks some damage, and one bad tile must not hand the slide over to it.
     """
     tiles = decoder.tiles
-    row, column = divmod(int(np.argmax(tiles.byte_counts > 0)), tiles.byte_counts.shape[1])
-    x, y = column * tiles.width, row * tiles.height
-    try:
-        ours = decoder.decode(row, column, 1)[: reference.height - y, : reference.width - x]
-    except ValueError:
-        return False
-    theirs = np.asarray(reference.image(x, y, ours.shape[1], ours.shape[0]))
-    return bool(np.abs(ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))).max() < 2)
+    stored = np.argwhere(tiles.byte_counts > 0)
+    for row, column in stored[:: len(stored) // 8 + 1].tolist():
+        x, y = column * tiles.width, row * tiles.height
+        try:
+            ours = decoder.decode(row, column, 1)[: reference.height - y, : reference.width - x]
+        except ValueError:
+            continue
+        theirs = np.asarray(reference.image(x, y, ours.shape[1], ours.shape[0]))
+        return bool(np.abs(ours.mean(axis=(0, 1)) - theirs.mean(axis=(0, 1))).max() < 2)
+    return False

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from scipy import ndimage
 
 from clear_hpv_assets.errors import SlideError
 from clear_hpv_assets.slides.focus import survey_focus
@@ -62,7 +63,7 @@ def tile_slide(path: Path, settings: TileSettings) -> Tiling:
         masks = _find_masks(overview, grid)
         ink = masks.ink if settings.drop_ink else np.zeros_like(masks.ink)
         tissue = masks.stained & ~ink
-        _refuse_holes(slide, tissue)
+        _refuse_holes(slide, info, tissue)
 
         filled = grid.coverage(tissue | ink) >= settings.min_tissue - _ROUNDING
         clean = (grid.coverage(tissue) >= settings.min_tissue - _ROUNDING) & (
@@ -113,21 +114,26 @@ def _find_masks(overview: Pixels, grid: Grid) -> Masks:
     return find_masks(np.asarray(reduced), tile_px * scale)
 
 
-def _refuse_holes(slide: Slide, tissue: Mask) -> None:
-    """A TIFF may omit tiles of glass. One omitted where the overview has tissue would be white."""
+def _refuse_holes(slide: Slide, info: SlideInfo, tissue: Mask) -> None:
+    """A TIFF may omit stored tiles of glass. One omitted in the tissue would be read as white."""
     tiles = stored_tiles(slide, 0)
     if tiles is None or tiles.byte_counts.all():
         return
-    width, height = slide.handle.dimensions
     rows, columns = np.nonzero(tiles.byte_counts == 0)
     x, y = (columns + 0.5) * tiles.width, (rows + 0.5) * tiles.height
-    inside = (x < width) & (y < height)
-    x, y = x[inside], y[inside]
-    lost = tissue[(y * len(tissue) / height).astype(int), (x * len(tissue.T) / width).astype(int)]
+
+    def is_tissue(down: float, across: float) -> Mask:
+        """At a point so many stored tiles from the middle of each hole."""
+        row = (y + down * tiles.height - info.bounds_y) * tissue.shape[0] / info.bounds_height
+        column = (x + across * tiles.width - info.bounds_x) * tissue.shape[1] / info.bounds_width
+        return ndimage.map_coordinates(tissue, np.floor([row, column]), order=0)
+
+    # An overview made from level 0 has the hole too, and shows only the tissue that it cuts off.
+    sides = [is_tissue(*side) for side in ((-0.6, 0), (0.6, 0), (0, -0.6), (0, 0.6))]
+    lost = is_tissue(0, 0) | np.all(sides, axis=0)
     if lost.any():
-        raise damaged(
-            slide.path, f"the tissue at x={x[lost][0]:.0f}, y={y[lost][0]:.0f} is missing"
-        )
+        where = f"x={x[lost][0]:.0f}, y={y[lost][0]:.0f}"
+        raise damaged(slide.path, f"the tissue at {where} is missing")
 
 
 def _why_empty(n_ink: int, n_blurred: int) -> str:
