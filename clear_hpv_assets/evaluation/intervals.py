@@ -58,12 +58,11 @@ def t_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.clip(mean - reach, 0, 1), np.clip(mean + reach, 0, 1)
 
 
-def over_folds(values: np.ndarray, external: bool) -> tuple[np.ndarray, ...]:
+def over_folds(values: np.ndarray, bootstrap: bool) -> tuple[np.ndarray, ...]:
     """Mean, standard deviation and the interval's two ends, of values (..., resamples, folds).
 
-    An external cohort's folds all score the same patients, so only the resamples tell how sure
-    their mean is. Otherwise the first column, the sample itself, is all that is needed.
+    Without `bootstrap` the interval is Student's, and needs only the first column: the sample.
     """
     observed = values[..., 0, :]
-    interval = bootstrap_interval(mean_of_defined(values)) if external else t_interval(observed)
+    interval = bootstrap_interval(mean_of_defined(values)) if bootstrap else t_interval(observed)
     return mean_of_defined(observed), sd_of_defined(observed), *interval

@@ -38,7 +38,7 @@ def _statistics(panel: Panel, external: bool, seed: int) -> np.ndarray:
     pooled = measure(panel, panel.lead, counts)
     return np.stack(
         [
-            *intervals.over_folds(by_fold, external),
+            *intervals.over_folds(by_fold, bootstrap=external),
             pooled[..., 0],
             *intervals.bootstrap_interval(pooled),
         ],

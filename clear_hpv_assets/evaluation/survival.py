@@ -70,16 +70,18 @@ def concordance(risks: pd.DataFrame, external: bool, seed: int) -> pd.DataFrame:
 
     `risks` has fold, MODEL, patient_id, risk, time and event for held-out slides. Only patients
     of one fold are compared. A model that ranks patients the wrong way round scores under 0.5.
+    The interval resamples patients whether or not the cohort is `external`: a few folds with a few
+    events each can agree by chance, which would make an interval over folds far too narrow.
     """
     statistics = ["c_index", "c_index_sd", "ci_low", "ci_high"]
     rows = []
     for model, patients in _patients(risks):
         number, ids = pd.factorize(patients["patient_id"], sort=True)
-        counts = resample_counts(len(ids), seed) if external else np.ones((len(ids), 1))
+        counts = resample_counts(len(ids), seed)
         by_fold = [
             _harrell(cases, counts[number[cases.index]]) for _, cases in patients.groupby("fold")
         ]
-        values = map(float, over_folds(np.stack(by_fold, axis=-1), external))
+        values = map(float, over_folds(np.stack(by_fold, axis=-1), bootstrap=True))
         n_events = patients.loc[patients["event"] > 0, "patient_id"].nunique()
         rows.append([*model.values(), len(ids), n_events, *values])
     return pd.DataFrame(rows, columns=[*MODEL, "n_patients", "n_events", *statistics])

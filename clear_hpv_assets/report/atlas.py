@@ -21,18 +21,9 @@ class Profile:
     """A concept's mean share in a cohort's held-out slides."""
 
     overall: float
-    positive: Estimate | None
-    negative: Estimate | None
-
-    @property
-    def lean(self) -> float:
-        """The positive class's mean less the negative's, or 0 if their intervals overlap."""
-        a, b = self.positive, self.negative
-        if a is None or b is None or a.value is None or b.value is None:
-            return 0.0
-        if a.low is None or a.high is None or b.low is None or b.high is None:
-            return 0.0
-        return a.value - b.value if a.low > b.high or b.low > a.high else 0.0
+    positive: Estimate | None = None
+    negative: Estimate | None = None
+    lean: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -94,7 +85,7 @@ def read_atlas(
             ):
                 own.setdefault((example.cohort, example.kind), []).append(example)
         source = sources[concept.id][0] if concept.id in sources else None
-        profile = profiles.get(concept.id, Profile(0.0, None, None))
+        profile = profiles.get(concept.id, Profile(0.0))
         entries.append(
             Entry(
                 concept,
@@ -111,6 +102,17 @@ def read_atlas(
 def class_mean(row: Row) -> Estimate:
     """Of a row of `class_fractions`."""
     return Estimate(row["mean"], row["ci_low"], row["ci_high"])
+
+
+def lean(positive: Row, negative: Row) -> float:
+    """The positive class's mean less the negative's, or 0 unless that difference is clear."""
+    poorer, richer = sorted([positive, negative], key=lambda row: row["mean"])
+    if poorer["ci_high"] is None or richer["ci_low"] is None:
+        return 0.0
+    # A few slides that all lack a rare concept have a narrow interval only for want of more.
+    outlasts_one_slide = richer["mean"] - poorer["mean"] > 1 / (poorer["n_slides"] + 1)
+    clear = richer["ci_low"] > poorer["ci_high"] and outlasts_one_slide
+    return float(positive["mean"] - negative["mean"]) if clear else 0.0
 
 
 def contact_sheet(atlas: Atlas, report: Path) -> Image.Image | None:
@@ -142,10 +144,14 @@ def _profiles(
     rows = results.rows(
         "class_fractions", cohort=cohort, weighting=weighting, grouping="label", **place
     )
-    means = {(row["concept"], row["value"]): class_mean(row) for row in rows}
-    return weighting, {
-        (c := row["concept"]): Profile(
-            row["mean"], means.get((c, "positive")), means.get((c, "negative"))
+    cells = {(row["concept"], row["value"]): row for row in rows}
+    profiles = {}
+    for row in by_weighting.get(weighting, []):
+        positive, negative = (cells.get((row["concept"], v)) for v in ("positive", "negative"))
+        profiles[row["concept"]] = Profile(
+            row["mean"],
+            class_mean(positive) if positive else None,
+            class_mean(negative) if negative else None,
+            lean(positive, negative) if positive and negative else 0.0,
         )
-        for row in by_weighting.get(weighting, [])
-    }
+    return weighting, profiles

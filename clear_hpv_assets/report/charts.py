@@ -144,9 +144,9 @@ def survival(figure: Figure, curves: Mapping[str, Sequence[tuple[float, float, i
     axes = figure.subplots()
     for group, rows in curves.items():
         time, surviving, at_risk = np.array(rows).T
-        shade = POSITIVE if group == "high" else "#0b8a9b"
+        shade, dashes = (POSITIVE, "-") if group == "high" else ("#0b8a9b", "--")
         name = f"{group.capitalize()} risk ({wording.counted(int(at_risk[0]), 'patient')})"
-        axes.step(time, surviving, where="post", color=shade, label=name)
+        axes.step(time, surviving, where="post", color=shade, label=name, linestyle=dashes)
         censored = np.flatnonzero(np.diff(surviving) == 0) + 1
         axes.plot(time[censored], surviving[censored], "|", color=shade, markersize=5)
     axes.set(xlabel="Time, in the table's unit", ylabel="Share without the event", ylim=(0, 1.03))

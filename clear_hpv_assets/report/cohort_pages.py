@@ -10,7 +10,7 @@ import numpy as np
 from clear_hpv_assets.report import answer, charts
 from clear_hpv_assets.report.atlas import Atlas, class_mean, contact_sheet, read_atlas
 from clear_hpv_assets.report.examples import FOLDER, find_examples
-from clear_hpv_assets.report.pages import file_stem, write_page
+from clear_hpv_assets.report.pages import atlas_page, file_stem, write_page
 from clear_hpv_assets.report.pictures import Album, picture_name
 from clear_hpv_assets.report.results import (
     Estimate,
@@ -113,14 +113,14 @@ class CohortPages:
 
     def _atlas(self, atlas: Atlas, atlases: list[Atlas]) -> list[dict[str, Any]]:
         """Writes its page, and returns its charts of class-averaged fractions."""
-        leads = atlas is atlases[0]
+        main = atlases[0] if atlas.backbone == self._subject.backbones[0] else None
         rows = self._results.rows("class_fractions", backbone=atlas.backbone, method=atlas.method)
         by_grouping = grouped(rows, "grouping")
         fractions = [
-            self._fractions(atlas, grouping, by_grouping[grouping], leads)
+            self._fractions(atlas, grouping, by_grouping[grouping], atlas is main)
             for grouping in sorted(by_grouping, key=lambda grouping: grouping != "label")
         ]
-        links = {a.method: self._atlas_page(a.backbone, a.method, a is atlases[0]) for a in atlases}
+        links = {a.method: atlas_page(a.backbone, a.method, a is main) for a in atlases}
         self._page(
             links[atlas.method],
             "atlas.html",
@@ -130,7 +130,7 @@ class CohortPages:
             paged={view.slide_id for view in self._views},
             unstable_below=UNSTABLE_BELOW,
         )
-        if links[atlas.method] == "concepts.html":
+        if atlas is main:
             self._contact_sheet(atlas)
         return fractions
 
@@ -141,21 +141,28 @@ class CohortPages:
             self.pictures["Concepts"] = self._folder / "charts" / name
             self.files.add(self.pictures["Concepts"])
 
-    def _fractions(self, atlas: Atlas, grouping: str, rows: list[Row], leads: bool) -> dict:
+    def _fractions(self, atlas: Atlas, grouping: str, rows: list[Row], main: bool) -> dict:
         sizes = {row["value"]: row["n_slides"] for row in rows}
         largest = sorted(sizes, key=lambda value: -sizes[value])[: charts.MOST_GROUPS]
         values = sorted(largest, key=lambda value: (value != "positive", value))
-        names = {"positive": self._subject.positive_name, "negative": self._subject.negative_name}
-        labels = {v: f"{names[v] if grouping == 'label' else v} (n = {sizes[v]})" for v in values}
+        labels = {v: f"{self._group_name(grouping, v)} (n = {sizes[v]})" for v in values}
         cells = grouped(rows, "weighting", "value")
         panels = [
             (weighting, [(labels[v], list(map(class_mean, cells[weighting, v]))) for v in values])
             for weighting in grouped(rows, "weighting")
         ]
         name = f"fractions-{atlas.method}-{file_stem(grouping)}"
-        title = "Class-averaged fractions" if leads and grouping == "label" else None
+        title = "Class-averaged fractions" if main and grouping == "label" else None
         file = self._chart(atlas.backbone, name, title, charts.class_fractions, panels)
         return {"grouping": grouping, "file": file, "left_out": len(sizes) - len(values)}
+
+    def _group_name(self, grouping: str, value: str) -> str:
+        positive = value == "positive"
+        if grouping == "label":
+            return self._subject.positive_name if positive else self._subject.negative_name
+        if grouping in self._results.outcomes:
+            return f"{grouping}: {'yes' if positive else 'no'}"
+        return value
 
     def _patients(self, backbone: str) -> dict[Predictor, list[Row]]:
         """By predictor, each patient's mean score less cut-off, as the joint metrics use it."""
@@ -186,7 +193,8 @@ class CohortPages:
         patients: dict[Predictor, list[Row]],
     ) -> str | None:
         curves = []
-        for card in _chosen(cards, featured):
+        shown = [card for card in cards if card.predictor in (MODEL, *featured)]
+        for card in shown + [card for card in cards if card.predictor.method in REFERENCES]:
             if (auc := card.metrics["auc"].value) is not None:
                 known = [row for row in patients[card.predictor] if row["label"] is not None]
                 scores, truth = (np.array([row[c] for row in known]) for c in ("lead", "label"))
@@ -213,11 +221,7 @@ class CohortPages:
 
     def _outcomes(self, backbone: str, featured: list[Predictor]) -> Iterator[Outcome]:
         results, subject = self._results, self._subject
-        targets = results.query(
-            """SELECT target FROM summary WHERE cohort = $cohort AND target <> 'label'
-               UNION SELECT target FROM survival WHERE cohort = $cohort ORDER BY ALL"""
-        )
-        for target in (row["target"] for row in targets):
+        for target in results.outcomes:
             place = {"backbone": backbone, "target": target}
             by_label = grouped(results.rows("summary_by_label", level="patient", **place), "label")
             within = {
@@ -276,24 +280,11 @@ class CohortPages:
             slides=self._results.slides,
             tiles=self._tiles,
             overview_page=self._overview_page,
-            atlas_page=self._atlas_page,
             **values,
         )
 
     def _overview_page(self, backbone: str) -> str:
         return "index.html" if backbone == self._subject.backbones[0] else f"index-{backbone}.html"
-
-    def _atlas_page(self, backbone: str, method: str, leads: bool) -> str:
-        first = leads and backbone == self._subject.backbones[0]
-        return "concepts.html" if first else f"concepts-{backbone}-{method}.html"
-
-
-def _chosen(cards: list[Scorecard], featured: list[Predictor]) -> list[Scorecard]:
-    return [
-        card
-        for card in cards
-        if card.predictor in (MODEL, *featured) or card.predictor.method in REFERENCES
-    ]
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

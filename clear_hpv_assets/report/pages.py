@@ -27,6 +27,11 @@ def slide_folder(slide_id: str) -> str:
     return f"slides/{file_stem(slide_id)}"
 
 
+def atlas_page(backbone: str, method: str, main: bool) -> str:
+    """The `main` atlas is that of the first backbone's first method."""
+    return "concepts.html" if main else f"concepts-{backbone}-{method}.html"
+
+
 def geojson_name(slide_id: str) -> str:
     """Scripts find the file by the slide's own name, which has been a file's name before."""
     name = f"{slide_id}.geojson"
@@ -62,5 +67,5 @@ def _environment() -> Environment:
         "counted": wording.counted,
         "slide_folder": slide_folder,
     }
-    environment.globals |= {"colours": colours, "wording": wording}
+    environment.globals |= {"colours": colours, "wording": wording, "atlas_page": atlas_page}
     return environment

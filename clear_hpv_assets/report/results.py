@@ -9,7 +9,7 @@ import duckdb
 
 from clear_hpv_assets.report.slide_view import Concept
 from clear_hpv_assets.report.subject import Subject
-from clear_hpv_assets.report.wording import FAITHFUL, METRICS, PAPER, ROLES, Predictor
+from clear_hpv_assets.report.wording import METHODS, METRICS, ROLES, Predictor
 
 Row = dict[str, Any]
 
@@ -55,8 +55,13 @@ class Results:
     def slides(self) -> list[Row]:
         return self.rows("slides")
 
+    @cached_property
+    def outcomes(self) -> list[str]:
+        sql = "SELECT DISTINCT target FROM outcomes WHERE cohort = $cohort ORDER BY target"
+        return [row["target"] for row in self.query(sql)]
+
     def concepts(self, backbone: str) -> dict[str, list[Concept]]:
-        """By method, with the paper's first and the faithful ones next."""
+        """By method, with the paper's first and the faithful ones next, and baselines last."""
         rows = self.query(
             """SELECT method, concept AS id, name, stability,
                       coalesce(one_slide, false) AS one_slide, coalesce(one_site, false) AS one_site
@@ -64,11 +69,10 @@ class Results:
                LEFT JOIN (FROM concept_sources WHERE cohort = $training)
                    USING (backbone, method, concept)
                WHERE concepts.cohort = $cohort AND backbone = $backbone
-               ORDER BY method <> $paper, method <> $faithful, method, concept""",
+               ORDER BY list_position($order, method) NULLS LAST, method, concept""",
             training=self.subject.scored_by or self.subject.cohort,
             backbone=backbone,
-            paper=PAPER.method,
-            faithful=FAITHFUL.method,
+            order=list(METHODS),
         )
         by_method: dict[str, list[Concept]] = {}
         for row in rows:

@@ -62,13 +62,19 @@ def test_concordance_by_hand():
     assert np.isnan(concordance(rows.assign(event=False), False, 0).c_index[0])
 
 
-@pytest.mark.parametrize("external", [False, True])
-def test_a_harmful_model_scores_under_a_half(external):
+def test_folds_that_agree_by_chance_do_not_narrow_the_interval():
+    fractions, time, event = planted(6, 30)
+    rows = risk_rows(np.tile(fractions[:, 0], 2), np.tile(time, 2), np.tile(event, 2))
+    row = concordance(rows.assign(fold=np.arange(60) // 30), False, 0).iloc[0]
+    assert row.c_index_sd == 0 and row.ci_high - row.ci_low > 0.1
+
+
+def test_a_harmful_model_scores_under_a_half():
     fractions, time, event = planted(3, 200)
     risk = cox_risks(*planted(4, 200), fractions).risk
     rows = risk_rows(risk, time, event, fold=np.arange(200) % 5)
-    good = concordance(rows, external, 0).iloc[0]
-    harmful = concordance(rows.assign(risk=-risk), external, 0).iloc[0]
+    good = concordance(rows, False, 0).iloc[0]
+    harmful = concordance(rows.assign(risk=-risk), False, 0).iloc[0]
     assert 0.6 < good.ci_low < good.c_index < good.ci_high
     assert harmful.c_index == pytest.approx(1 - good.c_index)
 

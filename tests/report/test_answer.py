@@ -4,7 +4,7 @@ import pytest
 
 from clear_hpv_assets.report import wording
 from clear_hpv_assets.report.answer import Tally, against_references, headline
-from clear_hpv_assets.report.atlas import Profile
+from clear_hpv_assets.report.atlas import lean
 from clear_hpv_assets.report.results import Estimate, Scorecard
 
 
@@ -36,10 +36,15 @@ def test_a_reference_is_beaten_only_below_the_models_interval(reference, beats, 
     assert found is beats and words in sentence
 
 
-def test_a_concept_leans_only_where_the_intervals_part():
-    assert Profile(0.3, Estimate(0.1, 0, 0.2), Estimate(0.6, 0.3, 0.7)).lean == -0.5
-    assert Profile(0.3, Estimate(0.1, 0, 0.4), Estimate(0.6, 0.3, 0.7)).lean == 0
-    assert Profile(0.3, Estimate(0.1, None, None), Estimate(0.6, 0.3, 0.7)).lean == 0
+def test_a_concept_leans_only_where_the_difference_is_clear():
+    def row(*values):
+        return dict(zip(["mean", "ci_low", "ci_high", "n_slides"], values, strict=True))
+
+    assert lean(row(0.1, 0, 0.2, 30), row(0.6, 0.3, 0.7, 30)) == -0.5
+    assert lean(row(0.1, 0, 0.4, 30), row(0.6, 0.3, 0.7, 30)) == 0
+    assert lean(row(0.1, None, None, 1), row(0.9, 0.8, 1, 30)) == 0
+    assert lean(row(0.04, 0.02, 0.06, 140), row(0, 0, 0, 8)) == 0
+    assert lean(row(0.04, 0.02, 0.06, 140), row(0, 0, 0, 140)) == 0.04
 
 
 def test_rounding_never_makes_a_certainty():
