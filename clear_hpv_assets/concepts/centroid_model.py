@@ -18,7 +18,7 @@ from clear_hpv_assets.concepts.model import (
 from clear_hpv_assets.concepts.starts import find_start
 from clear_hpv_assets.concepts.states import TileStates
 
-LEAST_GAIN = 2e-4
+LEAST_GAIN = 1e-3
 """Passes over all tiles stop once one lowers the inertia by less than this share of it."""
 MOST_PASSES = 20
 
@@ -30,7 +30,6 @@ class CentroidModel(ConceptModel):
     means: np.ndarray
     """(at most K, width) the centroids of the concepts that are not spare."""
 
-    attention_weighted: ClassVar[bool] = False
     weightings: ClassVar[tuple[str, ...]] = ("plain", "attention")
 
     @staticmethod
@@ -45,7 +44,7 @@ class CentroidModel(ConceptModel):
 
     @classmethod
     def weights(cls, tiles: TileStates) -> np.ndarray:
-        return tiles.attention if cls.attention_weighted else np.ones(len(tiles), np.float32)
+        return tiles.attention if "attention" in cls.needs else np.ones(len(tiles), np.float32)
 
     @classmethod
     def fit(cls, training: TrainingSide) -> Self:
@@ -58,6 +57,9 @@ class CentroidModel(ConceptModel):
 
         points, weights = cls.points(sample.tiles, scale), cls.weights(sample.tiles) * sample.counts
         start = find_start(points, weights, training.k, training.seed)
+        if len(start) < training.k:  # The sample may have missed a rare kind of tile.
+            for block, _ in all_tiles():
+                start = kmeans.add_farthest(start, block, training.k)
         least_gain = LEAST_GAIN * kmeans.inertia(points, weights, start)
         return cls(training.k, scale, kmeans.lloyd(all_tiles, start, least_gain, MOST_PASSES))
 
@@ -65,7 +67,7 @@ class CentroidModel(ConceptModel):
     def centroids(self) -> np.ndarray:
         return with_spares(self.means, self.k)
 
-    def assign(self, states: TileStates) -> Assignment:
+    def place(self, states: TileStates) -> Assignment:
         concepts, distances = [], []
         for block in states.blocks():
             points = self.points(block, self.scale)

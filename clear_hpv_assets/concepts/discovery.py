@@ -1,11 +1,12 @@
 """Discovers one fold's concepts, by every method, from a single projection of its tiles."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from clear_hpv_assets.concepts.familiarity import Familiar
 from clear_hpv_assets.concepts.methods import model_class
 from clear_hpv_assets.concepts.model import ConceptModel, TrainingSide
 from clear_hpv_assets.concepts.spill import keep
@@ -44,5 +45,8 @@ def discover(
 
 def _discover(model_type: type[ConceptModel], training: TrainingSide) -> Discovered:
     model = model_type.fit(training)
+    if model.has_concepts:
+        concept = model.place(training.sample.tiles).concept
+        model = replace(model, familiar=Familiar.fit(training.sample, concept))
     by_slide = [model.fractions(slide) for slide in training.slides]
     return Discovered(model, {name: np.stack([f[name] for f in by_slide]) for name in by_slide[0]})

@@ -7,6 +7,9 @@ import numpy as np
 Blocks = Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]
 """Starts one pass over all points: float32 (n, width) with their weights (n,), block by block."""
 
+SAME_POINT = 1e-4
+"""Points closer than this share of their length differ by rounding alone."""
+
 
 def nearest(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
     """(n,) the index of each point's nearest centroid."""
@@ -41,6 +44,23 @@ def cluster_means(points: np.ndarray, weights: np.ndarray, cluster: np.ndarray) 
     """The weighted means of the clusters that hold any weight."""
     sums, totals = weighted_sums(points, weights, cluster, cluster.max() + 1)
     return (sums[totals > 0] / totals[totals > 0, None]).astype(np.float32)
+
+
+def add_farthest(centroids: np.ndarray, points: np.ndarray, k: int) -> np.ndarray:
+    """Add the point farthest from the centroids, until there are k or no point is distinct."""
+    while len(centroids) < k:
+        gaps = np.min([squared_distances(points, centroid) for centroid in centroids], axis=0)
+        farthest = points[gaps.argmax()]
+        if gaps.max() <= SAME_POINT**2 * (farthest @ farthest):
+            break
+        centroids = np.vstack([centroids, farthest])
+    return centroids
+
+
+def converge(points: np.ndarray, weights: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+    """Lloyd's algorithm on points that are in memory, until it has all but settled."""
+    least_gain = 1e-5 * inertia(points, weights, centroids)
+    return lloyd(lambda: [(points, weights)], centroids, least_gain, most_steps=100)
 
 
 def lloyd(blocks: Blocks, centroids: np.ndarray, least_gain: float, most_steps: int) -> np.ndarray:

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from clear_hpv_assets.concepts.familiarity import Familiar
 from clear_hpv_assets.concepts.sampling import Sample, draw_sample
 from clear_hpv_assets.concepts.states import TileStates
 
@@ -38,10 +39,19 @@ class Assignment:
     unfamiliar: bool | None = None
 
 
+@dataclass(frozen=True, eq=False)
 class ConceptModel(ABC):
-    """One fold's fitted concepts. A subclass is the `Model` of a file in `methods/`."""
+    """One fold's fitted concepts. A subclass is the `Model` of a file in `methods/`.
+
+    Its fields are numbers and arrays, which is what lets it be stored without a pickle.
+    """
+
+    familiar: Familiar | None = field(default=None, kw_only=True)
 
     has_concepts: ClassVar[bool] = True
+    weightings: ClassVar[tuple[str, ...]] = ("plain",)
+    needs: ClassVar[frozenset[str]] = frozenset()
+    """Which of `attention` and `tile_margin` shape the concepts."""
 
     @property
     def method(self) -> str:
@@ -57,19 +67,35 @@ class ConceptModel(ABC):
     def fit(cls, training: TrainingSide) -> Self: ...
 
     @abstractmethod
-    def assign(self, states: TileStates) -> Assignment: ...
+    def place(self, states: TileStates) -> Assignment:
+        """Each tile's concept, and the slide's fractions."""
+
+    def assign(self, states: TileStates) -> Assignment:
+        """`place`, with how unfamiliar the slide is."""
+        if self.familiar is None:
+            return self.place(states)
+        share, flagged = self.familiar.judge(states)
+        return replace(self.place(states), unfamiliar_share=share, unfamiliar=flagged)
 
     def fractions(self, states: TileStates) -> dict[str, np.ndarray]:
-        """The fractions of `assign`, which a method may reach by a shorter way."""
-        return self.assign(states).fractions
+        """The fractions of `place`, which a method may reach by a shorter way."""
+        return self.place(states).fractions
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """The model's fields, as contiguous numeric arrays."""
-        return {name: np.array(value, order="C") for name, value in vars(self).items()}
+        fields = dict(vars(self))
+        if familiar := fields.pop("familiar"):
+            fields |= {f"familiar.{name}": value for name, value in vars(familiar).items()}
+        return {name: np.array(value, order="C") for name, value in fields.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        return cls(**{name: a.item() if a.ndim == 0 else a for name, a in arrays.items()})
+        fields: dict[str, dict[str, Any]] = {"": {}, "familiar": {}}
+        for key, array in arrays.items():
+            owner, _, name = key.rpartition(".")
+            fields[owner][name] = array.item() if array.ndim == 0 else array
+        familiar = Familiar(**fields["familiar"]) if fields["familiar"] else None
+        return cls(**fields[""], familiar=familiar)
 
 
 def shares(concept: np.ndarray, k: int, weights: np.ndarray | None = None) -> np.ndarray:

@@ -7,7 +7,7 @@ from clear_hpv_assets.concepts.states import TileStates, as_float32
 
 
 class Model(CentroidModel):
-    attention_weighted = True
+    needs = frozenset({"attention"})
 
     @staticmethod
     def points(tiles: TileStates, scale: float) -> np.ndarray:

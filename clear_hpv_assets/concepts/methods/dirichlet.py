@@ -50,7 +50,7 @@ class Model(ConceptModel):
     def centroids(self) -> np.ndarray:
         return with_spares(self.means, self.k)
 
-    def assign(self, states: TileStates) -> Assignment:
+    def place(self, states: TileStates) -> Assignment:
         memberships = self._memberships(states)
         concept = memberships.argmax(axis=1)
         squared = [

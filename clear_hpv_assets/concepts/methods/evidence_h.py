@@ -10,7 +10,7 @@ from clear_hpv_assets.concepts.states import TileStates, as_float32
 
 
 class Model(CentroidModel):
-    attention_weighted = True
+    needs = frozenset({"attention", "tile_margin"})
 
     @staticmethod
     def points(tiles: TileStates, scale: float) -> np.ndarray:

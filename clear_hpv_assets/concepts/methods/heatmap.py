@@ -25,7 +25,7 @@ class Model(ConceptModel):
     def centroids(self) -> np.ndarray:
         return np.empty((0, 0), np.float32)
 
-    def assign(self, states: TileStates) -> Assignment:
+    def place(self, states: TileStates) -> Assignment:
         logits = states.attention_logits.astype(np.float64)
         heat = (logits - logits.min()) / (np.ptp(logits) or 1.0)  # All cold, if all are equal.
         hot_shares = (heat >= self.thresholds[:, None]).mean(axis=1)

@@ -1,0 +1,87 @@
+"""Tells whether a slide's tiles look like any that the concepts were learnt from.
+
+This is judged on the encoder's x. The backbone's h keeps what predicts the label, and maps even
+noise into the middle of the training tiles.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from clear_hpv_assets.concepts.kmeans import cluster_means
+from clear_hpv_assets.concepts.sampling import Sample
+from clear_hpv_assets.concepts.states import TileStates, as_float32
+
+FAMILIAR_SHARE = 0.95
+"""Of the tiles of new slides from the training cohort, about this share lies within the radius."""
+FLAGGED_SHARE = 0.3
+FEWEST_FLAGGED_TILES = 3
+USUAL_AXES = 16
+MOST_TILES = 4096
+CALIBRATION_PARTS = 3
+ROUNDING = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Familiar:
+    """A tile is familiar if x points near some concept's mean direction, and has a usual length.
+
+    Distance does not count along the few axes on which training tiles vary most within a concept.
+    """
+
+    centres: np.ndarray
+    """(concepts, D) the means of x scaled to length 1."""
+    usual_axes: np.ndarray
+    """(at most USUAL_AXES, D) orthonormal."""
+    lengths: np.ndarray
+    """The least and the greatest usual length of x."""
+    squared_radius: float = 0.0
+
+    @classmethod
+    def fit(cls, sample: Sample, concept: np.ndarray) -> Self:
+        """From a sample of training tiles, and the concept of each."""
+        few = slice(None, None, -(-len(concept) // MOST_TILES))
+        x, counts, concept = as_float32(sample.tiles.x[few]), sample.counts[few], concept[few]
+        # Tiles of one slide are alike, so the radius is measured on slides left out of the fit.
+        part = np.unique(sample.slide[few], return_inverse=True)[1] % CALIBRATION_PARTS
+        distances = np.empty(len(x))
+        for left_out in (part == index for index in np.unique(part)):
+            rest = left_out if left_out.all() else ~left_out
+            trial = cls._around(x[rest], counts[rest], concept[rest])
+            distances[left_out] = trial._squared_distances(_directions(x[left_out])[0])
+        radius = np.quantile(distances, FAMILIAR_SHARE, weights=counts, method="inverted_cdf")
+        return replace(cls._around(x, counts, concept), squared_radius=float(radius) + ROUNDING)
+
+    def judge(self, slide: TileStates) -> tuple[float, bool]:
+        """The share of the slide's tiles that are unfamiliar, and whether that is high."""
+        n_far = 0
+        for block in slide.blocks():
+            directions, lengths = _directions(as_float32(block.x))
+            far = self._squared_distances(directions) > self.squared_radius
+            n_far += int((far | (lengths < self.lengths[0]) | (lengths > self.lengths[1])).sum())
+        share = n_far / len(slide)
+        return share, share > FLAGGED_SHARE and n_far >= FEWEST_FLAGGED_TILES
+
+    @classmethod
+    def _around(cls, x: np.ndarray, counts: np.ndarray, concept: np.ndarray) -> Self:
+        directions, lengths = _directions(x)
+        concept = np.unique(concept, return_inverse=True)[1]
+        centres = cluster_means(directions, counts, concept)
+        n_axes = max(1, min(USUAL_AXES, min(x.shape) // 4))
+        axes = randomized_svd(directions - centres[concept], n_axes, n_iter=2, random_state=0)[2]
+        return cls(centres, axes, np.array([lengths.min() / 1.25, lengths.max() * 1.25]))
+
+    def _squared_distances(self, directions: np.ndarray) -> np.ndarray:
+        """(n,) to the nearest centre, less the part that lies along the usual axes."""
+        centres = self.centres - self.centres @ self.usual_axes.T @ self.usual_axes
+        along_axes = directions @ self.usual_axes.T
+        own = np.einsum("nd,nd->n", directions, directions) - (along_axes**2).sum(axis=1)
+        return own + ((centres**2).sum(axis=1) - 2 * (directions @ centres.T)).min(axis=1)
+
+
+def _directions(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows scaled to length 1, and their lengths."""
+    lengths = np.sqrt(np.einsum("nd,nd->n", x, x))
+    return x / np.where(lengths > 0, lengths, 1)[:, None], lengths
