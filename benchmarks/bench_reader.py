@@ -23,8 +23,7 @@ from torchvision.transforms import functional
 from benchmarks.harness import Row, timed
 from clear_hpv_assets.demo.cohorts import write_cohort
 from clear_hpv_assets.features.embedding import LoadedEncoder
-from clear_hpv_assets.features.encoders import load, resolve
-from clear_hpv_assets.features.settings import EncoderSettings, Network
+from clear_hpv_assets.features.settings import Network
 from clear_hpv_assets.slides.overview import read_area, read_overview
 from clear_hpv_assets.slides.reader import read_tiles
 from clear_hpv_assets.slides.settings import TileSettings
@@ -94,7 +93,7 @@ def _compare(case: Case, path: Path) -> Iterator[Row]:
         "uint8": _cpu_seconds(ours),
     }
     sample = xy[:: len(xy) // 24]
-    agreement = _agreement(np.concatenate(list(ours(sample))), _baseline(path, sample, size), case)
+    agreement = _agreement(np.concatenate(list(ours(sample))), _baseline(path, sample, size))
     seconds = _cpu_seconds(lambda: map(_to_float, _baseline(path, xy, size)))
     yield row("float", "OpenSlide", seconds, case.target, agreement)
     if case.compression != "jpeg":
@@ -106,7 +105,9 @@ def _compare(case: Case, path: Path) -> Iterator[Row]:
         peer = _run_peer(python, path, xy, size)
         pixels = (peer["sample"].transpose(0, 2, 3, 1) * NETWORK.std + NETWORK.mean) * 255
         theirs = map(Image.fromarray, pixels[:24].round().clip(0, 255).astype(np.uint8))
-        agreement = _agreement(np.concatenate(list(ours(xy[peer["indices"][:24]]))), theirs, case)
+        same_tiles = np.concatenate(list(ours(xy[peer["indices"][:24]])))
+        # It resizes a 40x tile in two steps, which smooths it a little more.
+        agreement = _agreement(same_tiles, theirs, most=2 if size == SETTINGS.size_px else 32)
         yield row("float", "slide2vec", float(peer["float_seconds"]), "2x", agreement)
         against = "slide2vec (which stops at 256 px)"
         yield row("uint8", against, float(peer["uint8_seconds"]), "2x", agreement)
@@ -145,16 +146,10 @@ def _cpu_seconds(tiles: Callable[[], Iterator]) -> float:
     return min(timed(lambda: deque(tiles(), 0), time.process_time)[1] for _ in range(REPEATS))
 
 
-def _agreement(ours: np.ndarray, images: Iterator[Image.Image], case: Case) -> tuple[str, bool]:
-    theirs = np.stack(list(images))
-    difference = np.abs(ours.astype(np.int16) - theirs)
-    if case.enlargement == 1:
-        return f"pixels differ by at most {difference.max()} of 255", bool(difference.max() <= 2)
-    encoder = load(resolve(EncoderSettings(name="resnet18.a1_in1k")))
-    a, b = (torch.from_numpy(encoder.embed(tiles)).float() for tiles in (ours, theirs))
-    cosine = float(torch.cosine_similarity(a, b).min())
-    text = f"pixels differ by {difference.mean():.1f} on average; ResNet-18 cosine {cosine:.4f}"
-    return f"{text} or more", cosine >= 0.99
+def _agreement(ours: np.ndarray, theirs: Iterator[Image.Image], most: int = 2) -> tuple[str, bool]:
+    difference = np.abs(ours.astype(np.int16) - np.stack(list(theirs)))
+    text = f"pixels differ by {difference.mean():.2f} on average, {difference.max()} at most"
+    return text, bool(difference.max() <= most)
 
 
 def _tissue(scratch: Path) -> np.ndarray:

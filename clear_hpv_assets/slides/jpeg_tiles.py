@@ -18,7 +18,10 @@ _START_OF_IMAGE = b"\xff\xd8"
 # Aperio stores RGB without saying so in the JPEG, which decoders then take for YCbCr.
 # Adobe's APP14 marker says which it is, in its last byte.
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
-_COLOUR_TRANSFORM = {tifffile.PHOTOMETRIC.RGB: b"\x00", tifffile.PHOTOMETRIC.YCBCR: b"\x01"}
+_COLOUR_TRANSFORM: dict[int, bytes] = {
+    tifffile.PHOTOMETRIC.RGB: b"\x00",
+    tifffile.PHOTOMETRIC.YCBCR: b"\x01",
+}
 
 
 @dataclass(frozen=True)

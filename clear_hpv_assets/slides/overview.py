@@ -46,11 +46,12 @@ def reduce_area(slide: Slide, x: int, y: int, width: int, height: int, max_px: i
             block = np.empty((math.ceil(bottom) - y0, math.ceil(right) - x0, 3), np.uint8)
             plane.read(x0, y0, block)
             part = picture[row : row + step, column : column + step]
-            part[:] = Image.fromarray(block).resize(
+            reduced = Image.fromarray(block).resize(
                 (part.shape[1], part.shape[0]),
                 Image.Resampling.BOX,
                 box=(left - x0, top - y0, right - x0, bottom - y0),
             )
+            part[:] = np.asarray(reduced)
     return picture
 
 

@@ -29,8 +29,13 @@ class Plane(Protocol):
 
 
 @contextmanager
-def open_plane(slide: Slide, downsample: float, cache_bytes: int = CACHE_BYTES) -> Iterator[Plane]:
-    """The coarsest plane that is not coarser than `downsample`, or else level 0."""
+def open_plane(
+    slide: Slide, downsample: float, *, exact: bool = False, cache_bytes: int = CACHE_BYTES
+) -> Iterator[Plane]:
+    """The coarsest plane that is not coarser than `downsample`, or else level 0.
+
+    An `exact` plane is a level as OpenSlide shows it. Others may be decoded at a fraction of that.
+    """
     coarsest = downsample * TOLERANCE
     reference = OpenSlidePlane(slide, slide.handle.get_best_level_for_downsample(coarsest))
     tiles = stored_tiles(slide, reference.level)
@@ -42,7 +47,7 @@ def open_plane(slide: Slide, downsample: float, cache_bytes: int = CACHE_BYTES) 
             slide.handle.set_cache(openslide.OpenSlideCache(cache_bytes))
             yield reference
             return
-        shrink = decoder.largest_shrink(coarsest / reference.downsample)
+        shrink = 1 if exact else decoder.largest_shrink(coarsest / reference.downsample)
         plane = JpegPlane(decoder, reference, shrink, cache_bytes)
         try:
             yield plane
@@ -60,7 +65,7 @@ class OpenSlidePlane:
         self.width, self.height = slide.handle.level_dimensions[level]
 
     def read(self, x: int, y: int, out: Pixels) -> None:
-        out[:] = self.image(x, y, out.shape[1], out.shape[0])
+        out[:] = np.asarray(self.image(x, y, out.shape[1], out.shape[0]))
 
     def image(self, x: int, y: int, width: int, height: int) -> Image.Image:
         corner = round(x * self.downsample), round(y * self.downsample)

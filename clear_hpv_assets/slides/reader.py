@@ -32,19 +32,22 @@ def read_tiles(
     """Yield RGB batches (at most batch_size, out_px, out_px, 3), in the order of `xy`.
 
     `xy` (N, 2) holds top-left corners and `size` the edge, in level-0 pixels. Each tile is read
-    at the coarsest resolution that fills `out_px`, and resized alone, as Pillow would resize it.
+    from the coarsest level that fills `out_px`, and resized alone, as Pillow would resize it.
     What hangs over the slide's edge is white. Several threads read as many batches ahead.
     """
     if xy.ndim != 2 or xy.shape[1] != 2:
         raise ValueError(f"xy must have the shape (N, 2), not {xy.shape}.")
     if min(size, out_px, batch_size, threads) < 1:
         raise ValueError("size, out_px, batch_size and threads must be positive.")
+    cache_bytes = CACHE_BYTES * min(threads, 8)
     with (
         open_slide(path) as slide,
-        open_plane(slide, size / out_px, CACHE_BYTES * min(threads, 8)) as plane,
+        # Decoding a 40x scan at half scale is faster, and looks the same, but encoders tell the
+        # difference: it took ResNet-18's cosine with OpenSlide's tiles as low as 0.93.
+        open_plane(slide, size / out_px, exact=True, cache_bytes=cache_bytes) as plane,
     ):
         _refuse_foreign_tiles(slide, xy, size)
-        # Corners round up and edges down, so that an odd tile at half scale stays within itself.
+        # Corners round up and edges down, so that an odd tile on a 2x level stays within itself.
         corners = np.floor(xy / plane.downsample + 0.5).astype(np.int64)
         edge = math.ceil(size / plane.downsample - 0.5)
         batches = (corners[start : start + batch_size] for start in range(0, len(xy), batch_size))

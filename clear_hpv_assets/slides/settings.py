@@ -6,9 +6,9 @@ from pydantic import Field
 
 from clear_hpv_assets.settings import Settings
 
-TILING_VERSION = 1
+TILING_VERSION = 2
 """Raise it whenever the same slide and settings would give other tiles."""
-READER_VERSION = 1
+READER_VERSION = 2
 """Raise it whenever the same tile would be read as other pixels."""
 
 # No light microscope resolves less, and 600 dpi, the finest default of image editors, is 42.

@@ -1,4 +1,5 @@
 import numpy as np
+import openslide
 import pytest
 import tifffile
 from PIL import Image
@@ -75,26 +76,36 @@ def test_jpeg_markers_that_contradict_the_tiff_go_to_openslide(tmp_path):
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("size", [150, 256, 300])
+@pytest.mark.parametrize("size", [150, 256, 483, 512])
 def test_each_tile_is_resized_alone_as_pillow_does(slide, size, interpolation):
     xy = all_tiles(slide, size)
     expected = reference_tiles(slide, xy, size, 224, Image.Resampling[interpolation.upper()])
     assert difference(read(slide, xy, size, 224, interpolation=interpolation), expected).max() <= 2
 
 
-@pytest.mark.parametrize(("size", "downsample"), [(128, 2), (121, 2), (256, 4), (106, 1)])
-def test_the_coarsest_pixels_that_fill_the_output_are_used(slide, size, downsample):
-    assert plane_of(slide, size / 56) == (JpegPlane, downsample)
-    xy = all_tiles(slide, size)
-    expected = reference_tiles(slide, xy, size, 56)
-    assert difference(read(slide, xy, size, 56), expected).mean() < 3
+@pytest.mark.parametrize(("size", "level"), [(128, 0), (212, 0), (216, 1), (240, 1)])
+def test_the_coarsest_level_that_fills_the_output_is_used(slide, size, level):
+    edge = size // 4**level
+    with openslide.OpenSlide(slide) as reference:
+        region = reference.read_region((size, size), level, (edge, edge)).convert("RGB")
+    expected = np.asarray(region.resize((56, 56), Image.Resampling.BILINEAR))
+    (ours,) = read(slide, np.array([[size, size]]), size, 56)
+    assert difference(ours, expected).max() <= 1
+
+
+@pytest.mark.parametrize(("max_px", "shrink"), [(240, 2), (120, 4), (30, 8)])
+def test_pictures_of_a_slide_without_a_pyramid_are_decoded_small(tmp_path, max_px, shrink):
+    path = write_svs(tmp_path / "s.svs", RGB, levels=(1,))
+    assert plane_of(path, 480 / max_px) == (JpegPlane, shrink)
+    expected = reference_tiles(path, np.array([[16, 8]]), 480, max_px, Image.Resampling.BOX)[0]
+    assert difference(read_area(path, 16, 8, 480, 480, max_px), expected).mean() < 1.5
 
 
 @pytest.mark.parametrize("size", [64, 121, 128])
 def test_no_tile_takes_colour_from_its_neighbours(tmp_path, size):
     board = (np.indices((4, 4)).sum(axis=0) % 2 * 255).astype(np.uint8)
     rgb = np.dstack([board.repeat(size, axis=0).repeat(size, axis=1)] * 3)
-    path = write_svs(tmp_path / "s.svs", rgb, compressionargs={"level": 100})
+    path = write_svs(tmp_path / "s.svs", rgb, levels=(1, 2), compressionargs={"level": 100})
     tiles = read(path, all_tiles(path, size), size, 56)
     assert np.abs(tiles - board.reshape(-1, 1, 1, 1).astype(int)).max() <= 2
 
@@ -126,8 +137,8 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize(("index", "out_px", "threads"), [(0, 224, 1), (4, 224, 2), (4, 112, 1)])
-def test_a_damaged_tile_is_an_error_never_a_blank(tmp_path, damage, index, out_px, threads):
+@pytest.mark.parametrize(("index", "threads"), [(0, 1), (4, 2)])
+def test_a_damaged_tile_is_an_error_never_a_blank(tmp_path, damage, index, threads):
     path = write_svs(tmp_path / "s.svs", RGB)
     with tifffile.TiffFile(path) as tiff:
         start = tiff.pages[0].dataoffsets[index]
@@ -135,7 +146,9 @@ def test_a_damaged_tile_is_an_error_never_a_blank(tmp_path, damage, index, out_p
     data = path.read_bytes()
     path.write_bytes(data[:start] + DAMAGE[damage](data[start:stop]) + data[stop:])
     with pytest.raises(SlideError, match=r"s\.svs is damaged"):
-        read(path, all_tiles(path, 256), 256, out_px, batch_size=2, threads=threads)
+        read(path, all_tiles(path, 256), 256, 224, batch_size=2, threads=threads)
+    with pytest.raises(SlideError, match=r"s\.svs is damaged"):
+        read_area(path, 0, 0, 620, 500, 310)
 
 
 def test_positions_of_another_slide_are_refused(slide):
