@@ -58,14 +58,12 @@ def against_references(cards: Sequence[Scorecard]) -> list[tuple[bool, str]]:
         name, other = REFERENCES.get(card.predictor.method), card.metrics["auc"].value
         if name is None or auc.value is None or other is None:
             continue
-        beats = auc.low is not None and auc.low > other
+        beats = auc.low is not None and auc.low > max(other, 0.5)
         figures = f"AUC {decimal(auc.value)} against {decimal(other)}"
         if beats:
             sentence = f"The model beats {name}: {figures}."
         elif round(auc.value, 2) > round(other, 2):
-            sentence = (
-                f"The model is not clearly better than {name}: {figures}, within its interval."
-            )
+            sentence = f"The model is not clearly better than {name}: {figures}."
         else:
             sentence = f"The model does not beat {name}: {figures}."
         findings.append((beats, sentence))

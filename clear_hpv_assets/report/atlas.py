@@ -127,7 +127,7 @@ def contact_sheet(atlas: Atlas, report: Path) -> Image.Image | None:
                 with Image.open(file) as tile:
                     sheet.paste(tile.resize((_SHEET_TILE_PX,) * 2), (left, 12 + row * step))
                 drawn = True
-    return sheet if drawn else None
+    return sheet.quantize() if drawn else None
 
 
 def _profiles(

@@ -136,7 +136,7 @@ class CohortPages:
 
     def _contact_sheet(self, atlas: Atlas) -> None:
         if sheet := contact_sheet(atlas, self._folder):
-            name = picture_name("concepts", ".png", np.asarray(sheet))
+            name = picture_name("concepts", ".png", np.asarray(sheet.convert("RGB")))
             Album(self._folder / "charts").add(name, lambda: sheet)
             self.pictures["Concepts"] = self._folder / "charts" / name
             self.files.add(self.pictures["Concepts"])

@@ -12,7 +12,7 @@ MAP_PX = 1400
 ATTENTION_RANGE = 8
 """The attention map runs from 1/8 of the slide's mean attention to 8 times it, on every slide."""
 _ATTENTION_STEPS = 63
-_SMALLEST_OUTLINED_TILE_PX = 14
+_SMALLEST_OUTLINED_TILE_PX = 24
 _VEIL, _TILE_EDGE, _MASK_EDGE = (255, 255, 255, 150), (39, 54, 75, 200), (0, 150, 80, 255)
 
 

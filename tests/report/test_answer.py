@@ -36,6 +36,11 @@ def test_a_reference_is_beaten_only_below_the_models_interval(reference, beats, 
     assert found is beats and words in sentence
 
 
+def test_a_model_at_chance_beats_nothing():
+    cards = [card(0.55, 0.4, 0.7), card(0.23, 0.1, 0.4, method="site")]
+    assert against_references(cards)[0][0] is False
+
+
 def test_a_concept_leans_only_where_the_difference_is_clear():
     def row(*values):
         return dict(zip(["mean", "ci_low", "ci_high", "n_slides"], values, strict=True))
