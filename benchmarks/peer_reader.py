@@ -1,6 +1,7 @@
 """Time slide2vec's cuCIM reader. Run by `bench_reader` in an environment of its own:
 
-    python -m venv peer && peer/bin/pip install "slide2vec[cucim]==7.1.*" "cuda-bindings<13"
+    python -m venv peer && peer/bin/pip install "slide2vec[cucim]==7.1.*"
+    peer/bin/pip install --no-deps "cuda-bindings<13"  # lets cuCIM load without a GPU
 
 Usage: peer_reader.py SLIDE TILES.npz OUT.npz
 """

@@ -193,7 +193,7 @@ def _tiff_is_whole(path: Path) -> bool:
                 ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
                 if max(ends, default=math.inf) > file.size:
                     return False
-            file.seek(tiff.pages.next_page_offset)
+            file.seek(tiff.pages.next_page_offset or 0)
             return file.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
     except (tifffile.TiffFileError, ValueError, struct.error):
         return False
