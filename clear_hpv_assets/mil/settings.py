@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 
 from clear_hpv_assets.settings import Settings
 
-TRAINING_VERSION = 2
+TRAINING_VERSION = 3
 """Raised whenever the same bags, settings and seed would give another model."""
 
 
@@ -42,7 +42,7 @@ class TrainingSettings(Settings):
         0.01, ge=0, description="The fall in validation loss that counts as a gain."
     )
     tiles_per_step: PositiveInt | Literal["all"] = Field(
-        512,
+        1024,
         description="Tiles of a slide that one training step sees; `all` trains on whole bags. "
         "Validation, testing and concept discovery always use every tile.",
     )

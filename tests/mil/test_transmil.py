@@ -1,0 +1,52 @@
+"""TransMIL's shortcuts, against the long way round."""
+
+import math
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from clear_hpv_assets.mil.backbones.transmil import HEADS, LANDMARKS, nystrom_attention
+from tests.mil.helpers import random_bag, random_model
+
+
+def full_layer(layer, tokens):
+    """Every token's output, and the attention logits (heads, tokens, tokens)."""
+    normed = layer.norm(tokens)
+    query, key, value = (
+        each(normed).view(len(tokens), HEADS, -1).transpose(0, 1)
+        for each in (layer.query, layer.key, layer.value)
+    )
+    scores = query @ key.mT / math.sqrt(query.shape[-1])
+    kernel = layer.value_kernel.weight[..., None]
+    mixed = scores.softmax(-1) @ value + F.conv2d(value, kernel, padding=(16, 0), groups=HEADS)
+    return tokens + layer.output(mixed.transpose(0, 1).flatten(1)), scores
+
+
+@pytest.mark.parametrize("n_tiles", [1, 3, 9, 40])
+def test_it_equals_the_published_architecture_with_exact_attention(n_tiles):
+    model = random_model("transmil")
+    h = model.project(random_bag(n_tiles))
+    side = math.ceil(math.sqrt(n_tiles))
+    tokens = torch.cat([model.class_token.weight, h, h[: side**2 - n_tiles]])
+    tokens, _ = full_layer(model.first_layer, tokens)
+    grid = tokens[1:].T.reshape(-1, side, side)
+    grid = grid + sum(
+        F.conv2d(grid, conv.weight, conv.bias, padding="same", groups=len(grid))
+        for conv in model.positions.children()
+    )
+    tokens, scores = full_layer(model.last_layer, torch.cat([tokens[:1], grid.flatten(1).T]))
+
+    pooled = model.pool(h)
+    torch.testing.assert_close(pooled.logits, model.head(model.norm(tokens[0])), atol=1e-4, rtol=0)
+    attention = scores[:, 0, 1 : 1 + n_tiles].softmax(1).mean(0)
+    torch.testing.assert_close(pooled.attention_logits.softmax(0), attention, atol=1e-5, rtol=0)
+
+
+def test_nystrom_is_exact_where_each_segment_is_one_repeated_token():
+    generator = torch.Generator().manual_seed(0)
+    distinct = torch.randn(1, 2, LANDMARKS, 64, generator=generator)
+    tokens = distinct.repeat_interleave(4, dim=2)
+    value = torch.randn(tokens.shape, generator=generator)
+    exact = F.scaled_dot_product_attention(tokens, tokens, value)
+    torch.testing.assert_close(nystrom_attention(tokens, tokens, value), exact, atol=1e-3, rtol=0)
