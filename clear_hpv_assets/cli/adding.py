@@ -33,9 +33,7 @@ def add_cohort(
     folder = features or slides
     if folder is None:
         raise UserError("Give the cohort's folder with --slides or --features.")
-    if not (sources := (find_feature_files if features else find_slides)(folder)):
-        raise UserError(f"{folder} holds no {'feature files' if features else 'slides'}.")
-
+    sources = (find_feature_files if features else find_slides)(folder)
     slide_ids = [source.slide_id for source in sources]
     proposal = propose_cohort_file(path, slides, features, labels, slide_ids, scored_by)
     set_up(layout)

@@ -32,8 +32,9 @@ class LoadedEncoder:
         self.batch_size = _GPU_BATCH if self.on_gpu else _CPU_BATCH
         self._precision = gpu_precision(network) if self.on_gpu else torch.float32
         self._module: Any = tune(module, device, self._precision)
-        self._mean = 255 * torch.tensor(network.mean, device=device)
-        self._std = 255 * torch.tensor(network.std, device=device)
+        # Repeated along a row of pixels: broadcasting over three channels is six times slower.
+        self._mean = 255 * torch.tensor(network.mean, device=device).repeat(network.input_px)
+        self._std = 255 * torch.tensor(network.std, device=device).repeat(network.input_px)
 
     def embed(self, tiles: np.ndarray) -> np.ndarray:
         """float16 (B, width) for uint8 (B, resize_px, resize_px, 3). Overflow shows as infinity."""
@@ -53,7 +54,8 @@ class LoadedEncoder:
             torch.autocast("cuda", self._precision) if self.on_gpu else nullcontext(),
         ):
             pixels = staged.to(self.device, non_blocking=True)
-            output = self._module(((pixels - self._mean) / self._std).permute(0, 3, 1, 2))
+            rows = pixels.flatten(2).float().sub_(self._mean).div_(self._std)
+            output = self._module(rows.view(pixels.shape).permute(0, 3, 1, 2))
             if self.network.pooling == "class_and_mean":
                 patches = output[:, self._module.num_prefix_tokens :]
                 output = torch.cat([output[:, 0], patches.mean(dim=1)], dim=1)

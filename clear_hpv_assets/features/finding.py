@@ -1,16 +1,14 @@
 """Find other tools' feature files, from folder listings alone."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 from clear_hpv_assets.errors import UserError, listing
-from clear_hpv_assets.sources import Source
+from clear_hpv_assets.sources import Source, walk
 
-_SUFFIXES = (".h5", ".pt")
+SUFFIXES = (".h5", ".pt")
 _LOCK = ".lock"
-_NOT_FEATURES = ("patches", "masks", "stitches", "lost+found")
+_NOT_FEATURES = ("patches", "masks", "stitches")
 _WHOLE_SLIDE_FEATURES = "slide_features_"
 
 
@@ -18,7 +16,11 @@ def find_feature_files(folder: Path) -> list[Source]:
     """One source per slide under `folder`, sorted by id."""
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Set `features` to one with .h5 or .pt files.")
-    paths = set(_walk(folder, set()))
+    # A lock promises a file that may not be there yet.
+    names = (
+        str(file).removesuffix(_LOCK) for each in walk(folder, _holds_no_features) for file in each
+    )
+    paths = {Path(name) for name in names if name.lower().endswith(SUFFIXES)}
     if not paths:
         raise UserError(f"{folder} holds no .h5 or .pt files. Set `features` to one that does.")
     by_id = defaultdict(list)
@@ -80,24 +82,5 @@ def _one_of(paths: list[Path]) -> Source:
     return Source(paths[0].stem, paths[0], tuple(filter(Path.exists, paths)), problem)
 
 
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    """Feature files, and those that a lock promises. A linked folder is entered once."""
-    if (real := folder.resolve()) in seen:
-        return
-    seen.add(real)
-    try:
-        with os.scandir(folder) as listed:
-            entries = sorted(listed, key=lambda entry: entry.name)
-    except OSError as error:
-        raise UserError(
-            f"{folder} cannot be listed ({error.strerror}). Make it readable."
-        ) from error
-    for entry in entries:
-        name = entry.name
-        if name.startswith("."):
-            continue
-        if entry.is_dir():
-            if name not in _NOT_FEATURES and not name.startswith(_WHOLE_SLIDE_FEATURES):
-                yield from _walk(folder / name, seen)
-        elif name.removesuffix(_LOCK).lower().endswith(_SUFFIXES):
-            yield folder / name.removesuffix(_LOCK)
+def _holds_no_features(folder: Path, beside: list[Path]) -> bool:
+    return folder.name in _NOT_FEATURES or folder.name.startswith(_WHOLE_SLIDE_FEATURES)

@@ -14,7 +14,7 @@ from clear_hpv_assets.cohorts.roster import Entry
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.evaluation.ensemble import ensemble
 from clear_hpv_assets.explainer import Explained, FoldModel, load_predictors, stack_inputs
-from clear_hpv_assets.features.finding import feature_source
+from clear_hpv_assets.features.finding import SUFFIXES, feature_source
 from clear_hpv_assets.pipeline.alignments import load_alignments
 from clear_hpv_assets.pipeline.embedding import embed_slides
 from clear_hpv_assets.pipeline.intake import Member, identify
@@ -81,7 +81,7 @@ def predict_files(
 
 
 def _member(training: Plan, path: Path) -> Member:
-    if path.suffix.lower() in (".h5", ".pt"):
+    if path.suffix.lower() in SUFFIXES:
         source = feature_source(path)
         files = Listing({}, {source.slide_id: source})
     elif training.intake.encoder:

@@ -58,21 +58,9 @@ class Listing:
 
 
 def list_files(cohort: Cohort) -> Listing:
-    found = []
-    for key, find in [("slides", find_slides), ("features", find_feature_files)]:
-        folder = getattr(cohort, key)
-        if folder and not folder.is_dir():
-            raise UserError(
-                f"The cohort {cohort.name!r} has `{key}: {folder}`, which is not a folder. "
-                "Correct the path, or connect its drive."
-            )
-        found.append({source.slide_id: source for source in find(folder)} if folder else {})
-        if folder and not found[-1]:
-            raise UserError(
-                f"The cohort {cohort.name!r} has `{key}: {folder}`, which holds no {key} that "
-                "CLEAR-HPV can read. Correct the path."
-            )
-    return Listing(*found)
+    slides = find_slides(cohort.slides) if cohort.slides else []
+    features = find_feature_files(cohort.features) if cohort.features else []
+    return Listing(*({source.slide_id: source for source in each} for each in (slides, features)))
 
 
 def still_changing(sources: Iterable[Source]) -> set[Source]:

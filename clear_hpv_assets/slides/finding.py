@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clear_hpv_assets.errors import UserError, listing
-from clear_hpv_assets.sources import Source
+from clear_hpv_assets.sources import Source, list_folder, walk
 
 EXTENSIONS = (
     *(".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".dcm"),
     *(".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide"),
 )
-_SYSTEM_FOLDERS = {"lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
 
 
 def find_slides(folder: Path) -> list[Source]:
@@ -21,8 +20,8 @@ def find_slides(folder: Path) -> list[Source]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Set `slides` to the folder of slide files.")
     by_id = defaultdict(list)
-    for files in _slide_files_by_folder(folder, set()):
-        for source in _sources(files):
+    for files in walk(folder, _is_mirax_data):
+        for source in _sources(_slides_among(files)):
             by_id[source.slide_id].append(source)
     if not by_id:
         raise UserError(
@@ -37,42 +36,21 @@ def slide_source(path: Path) -> Source:
     if not path.is_file():
         raise UserError(f"{path} is not a file. Give the path of a slide.")
     if _is_dicom(path):
-        neighbours = {path, *(Path(e) for e in _entries(path.parent) if _is_slide(e))}
+        neighbours = {path, *_slides_among(list_folder(path.parent)[0])}
         return next(source for source in _sources(sorted(neighbours)) if path in source.files)
     return _source(path)
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            visible = [entry for entry in entries if not entry.name.startswith(".")]
-    except OSError as error:
-        raise UserError(
-            f"{folder} cannot be listed ({error.strerror}). Check its permissions."
-        ) from error
-    return sorted(visible, key=lambda entry: entry.name)
+def _slides_among(files: list[Path]) -> list[Path]:
+    return [file for file in files if file.name.lower().endswith(EXTENSIONS)]
 
 
-def _is_slide(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(EXTENSIONS) and not entry.is_dir()
+def _is_mirax_data(folder: Path, beside: list[Path]) -> bool:
+    return any(file.stem == folder.name and file.suffix.lower() == ".mrxs" for file in beside)
 
 
 def _is_dicom(path: Path) -> bool:
     return path.suffix.lower() == ".dcm"
-
-
-def _slide_files_by_folder(folder: Path, seen: set[Path]) -> Iterator[list[Path]]:
-    """Links to folders are followed, each folder once."""
-    if (real := folder.resolve()) in seen:
-        return
-    seen.add(real)
-    entries = _entries(folder)
-    files = [Path(entry) for entry in entries if _is_slide(entry)]
-    yield files
-    skipped = _SYSTEM_FOLDERS | {file.stem for file in files if file.suffix.lower() == ".mrxs"}
-    for entry in entries:
-        if entry.is_dir() and entry.name not in skipped:
-            yield from _slide_files_by_folder(Path(entry), seen)
 
 
 def _sources(files: list[Path]) -> Iterator[Source]:
