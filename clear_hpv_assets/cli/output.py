@@ -60,6 +60,8 @@ def _never_a_formula(value: Any) -> Any:
 
 
 def _write_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    # A join may give two columns one name, and an object would keep only the last.
+    columns = [f"{name}_{i}" if name in columns[:i] else name for i, name in enumerate(columns)]
     sys.stdout.write("[")
     for index, row in enumerate(rows):
         values = (None if isinstance(v, float) and not math.isfinite(v) else v for v in row)

@@ -23,17 +23,15 @@ def run_query(query: str, form: str) -> None:
     open_study(layout)
     with connect(layout) as connection:
         try:
-            if (result := connection.sql(query)) is None:
-                return
-            # Selecting from it gives columns of one name different ones, as JSON needs.
-            result = result.select("*")
+            result = connection.execute(query)
+            columns = [column[0] for column in result.description or []]
             if form != "table":
                 batches = iter(lambda: result.fetchmany(_TABLE_ROWS), [])
-                write_rows(result.columns, chain.from_iterable(batches), form)
+                write_rows(columns, chain.from_iterable(batches), form)
                 return
             rows = result.fetchmany(_TABLE_ROWS + 1)
         except duckdb.Error as error:
             raise UserError(f'{error}\n`clear-hpv sql "SHOW TABLES"` lists the views.') from None
-        write_rows(result.columns, rows[:_TABLE_ROWS])
+        write_rows(columns, rows[:_TABLE_ROWS])
         if len(rows) > _TABLE_ROWS:
             click.echo(f"Only the first {_TABLE_ROWS} rows. `--format csv` gives all.", err=True)

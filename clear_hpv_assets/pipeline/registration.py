@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from importlib.metadata import version
 from importlib.resources import files
@@ -13,6 +14,8 @@ import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
 
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.explainer import CONCEPTS_FILE, PREDICTORS_FILE, WEIGHTS_FILE
@@ -28,6 +31,10 @@ from clear_hpv_assets.store.schemas import LOSSES, METRIC_DESCRIPTIONS, METRICS,
 from clear_hpv_assets.store.tables import Row, read_rows, write_rows
 
 _TAG = "clear_hpv_fingerprint"
+# No input schema: MLflow would hold bags to one float type.
+_SIGNATURE = ModelSignature(
+    outputs=Schema([ColSpec("double", "score"), ColSpec("boolean", "predicted")])
+)
 
 
 def register_models(runtime: Runtime, trained: Trained) -> int:
@@ -91,12 +98,15 @@ def _package(unit: Unit, aligned_ids: dict[str, list[int]], scratch: Path) -> Pa
     shutil.copy(unit.centroids / CONCEPTS_FILE, fold)
     shutil.copy(unit.predictions / PREDICTORS_FILE, fold)
     (fold / "aligned_ids.json").write_text(json.dumps(aligned_ids))
-    mlflow.pyfunc.save_model(
-        model,
-        python_model=str(files("clear_hpv_assets.store") / "registered_model.py"),
-        artifacts={"fold": str(fold)},
-        pip_requirements=[f"clear-hpv=={version('clear-hpv')}"],
-    )
+    # MLflow asks for an example input, which would be a patient's slide.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        mlflow.pyfunc.save_model(
+            model,
+            python_model=str(files("clear_hpv_assets.store") / "registered_model.py"),
+            signature=_SIGNATURE,
+            artifacts={"fold": str(fold)},
+            pip_requirements=[f"clear-hpv=={version('clear-hpv')}"],
+        )
     return model
 
 

@@ -1,0 +1,10 @@
+# Scored zero-shot by the training cohort's ten folds. Edit the two paths.
+scored_by: tcga_hnscc
+slides: /data/cptac-hnscc/slides
+labels:
+  table: /data/cptac-hnscc/labels.csv
+  slide: slide_id
+  patient: case_id
+  label: hpv_status
+  positive: HPV+
+  negative: HPV-  # every slide of this cohort

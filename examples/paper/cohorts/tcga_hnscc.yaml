@@ -1,0 +1,18 @@
+# The paper's training cohort. Edit the two paths.
+slides: /data/tcga-hnscc/slides
+labels:
+  table: /data/tcga-hnscc/labels.csv
+  slide: slide_id
+  patient: case_id
+  label: hpv_status
+  positive: HPV+
+outcomes:
+  # The column says who survived, not for how long, so this outcome ignores censoring.
+  death: {column: survival, positive: Deceased}
+
+tiles: {size_px: 256, mpp: native}  # as in the paper: level 0, whether 20x or 40x
+encoder: uni2-h
+backbones: [clam, abmil, mhmil, transmil]
+training: {tiles_per_step: all}
+folds: 10
+concepts: {k: 10, methods: [aw_h, raw_h, encoder, dirichlet, heatmap]}

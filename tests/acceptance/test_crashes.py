@@ -1,0 +1,134 @@
+"""Killed processes, a second run, a cluster and a full disk change no number."""
+
+import os
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import dagster as dg
+import pytest
+from distributed import Client
+
+from clear_hpv_assets import Study
+from clear_hpv_assets.defs.runner import open_instance
+from tests.acceptance.processes import free_port, kill, running, wait_for
+from tests.studies import (
+    COMMAND,
+    QUICK,
+    assert_same_results,
+    copy_of,
+    stored,
+    values,
+    write_slide_cohort,
+)
+
+pytestmark = pytest.mark.slow
+DASK = Path(COMMAND).with_name("dask")
+
+CRASHING_READER = """
+import os
+import openslide
+
+def open_or_crash(self, path, original=openslide.OpenSlide.__init__):
+    if "crasher" in str(path):
+        os.abort()
+    original(self, path)
+
+openslide.OpenSlide.__init__ = open_or_crash
+"""
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    root = tmp_path_factory.mktemp("unbroken")
+    training = QUICK["training"] | {"max_epochs": 10}
+    write_slide_cohort(root, "a", 20, grid=(5, 5), folds=8, training=training)
+    subprocess.run([COMMAND, "run"], cwd=root, check=True)
+    return Study(root)
+
+
+@pytest.fixture
+def study(unbroken, tmp_path):
+    return copy_of(unbroken, tmp_path / "study", results=False)
+
+
+def statuses(study):
+    with open_instance(study.layout) as instance:
+        return [run.status for run in instance.get_runs(ascending=True)]
+
+
+def test_kill_9_in_each_long_step_loses_nothing(study, unbroken):
+    kept = {}
+    for step, total in [("embeddings", 20), ("models", 8), ("centroids", 8)]:
+        with running(COMMAND, "run", cwd=study.layout.root) as run:
+            wait_for(lambda step=step: stored(study, step) or run.poll() is not None, pause=0.005)
+            kill(run)
+        kept[step] = stored(study, step)
+        assert 0 < len(kept[step]) < total
+    subprocess.run([COMMAND, "run"], cwd=study.layout.root, check=True)
+
+    assert all(kept[step] < stored(study, step) for step in kept)
+    assert_same_results(study, unbroken)
+    failure, success = dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.SUCCESS
+    assert statuses(study) == [failure, success, failure, failure, success, success]
+
+
+def test_two_runs_at_once_both_finish(study, unbroken):
+    with ExitStack() as stack:
+        runs = [stack.enter_context(running(COMMAND, "run", cwd=study.layout.root)) for _ in "ab"]
+        assert [run.wait(600) for run in runs] == [0, 0]
+    assert_same_results(study, unbroken)
+    assert set(values(study, "SELECT mlflow_version FROM models")) == {1}
+
+
+def test_a_separate_cluster_gives_the_same_though_workers_die(study, unbroken, tmp_path):
+    root, address = study.layout.root, f"tcp://127.0.0.1:{(port := free_port())}"
+    (tmp_path / "crashing_reader.py").write_text(CRASHING_READER)
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = [DASK, "worker", address, *local, "--nthreads", 1, "--memory-limit", 0]
+    worker += ["--preload", tmp_path / "crashing_reader.py"]
+    there = {"cwd": root, "CLEAR_HPV_DASK_SCHEDULER": address}
+    with (
+        running(
+            *(DASK, "scheduler", "--port", port, *local),
+            DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES="1",
+        ),
+        running(*worker) as doomed,
+        running(*worker),
+    ):
+        with Client(address, timeout=120) as client:
+            client.wait_for_workers(2, timeout=120)
+        with running(COMMAND, "run", **there) as run:
+            wait_for(lambda: stored(study, "embeddings"), pause=0.01)
+            kill(doomed)
+            assert run.wait(600) == 0
+        assert_same_results(study, unbroken)
+
+        slides = root / "data/a/slides"
+        (slides / "crasher.svs").write_bytes(min(slides.iterdir()).read_bytes() + b"\0")
+        with (root / "data/a/labels.csv").open("a") as table:
+            table.write("P999,crasher,HPV+,Site A,Alive,1\n")
+        with running(COMMAND, "run", **there) as run:
+            assert run.wait(600) == 0
+    assert list(failed := study.failed_slides("a")) == ["crasher"]
+    assert "crashed" in failed["crasher"]
+
+
+def test_a_full_disk_is_named_and_the_run_goes_on_afterwards(study, unbroken):
+    outputs = study.layout.outputs
+    outputs.mkdir(parents=True)
+    mount = ["mount", "-t", "tmpfs", "tmpfs", outputs, "-o"]
+    if os.geteuid() != 0 or subprocess.run([*mount, "size=1200k"]).returncode != 0:
+        pytest.skip("It takes a small file system, which only root can mount.")
+    try:
+        result = subprocess.run(
+            [COMMAND, "run"], cwd=study.layout.root, capture_output=True, text=True
+        )
+        assert result.returncode == 1
+        assert "The disk is full" in result.stderr
+        assert "Traceback" not in result.stderr
+        subprocess.run([*mount, "remount,size=100m"], check=True)
+        subprocess.run([COMMAND, "run"], cwd=study.layout.root, check=True)
+        assert_same_results(study, unbroken)
+    finally:
+        subprocess.run(["umount", "--lazy", outputs], check=True)

@@ -1,0 +1,83 @@
+import os
+import threading
+import time
+from functools import partial
+
+import psutil
+import pytest
+
+from clear_hpv_assets import UserError
+from clear_hpv_assets.pipeline.cluster import local_workers, open_client
+from clear_hpv_assets.pipeline.runtime import Runtime, Task
+from clear_hpv_assets.pipeline.survey import still_changing
+from clear_hpv_assets.pipeline.terminal import Terminal
+from clear_hpv_assets.sources import Source
+from clear_hpv_assets.store.layout import Layout
+
+GB = 2**30
+
+
+def test_workers_follow_gpus_then_cores_and_memory():
+    gpus = [
+        worker["env"]["CUDA_VISIBLE_DEVICES"] for worker in local_workers(["2", "5"], 32, 64 * GB)
+    ]
+    assert gpus == ["2", "5"]
+    machines = [(2, 24), (16, 16), (64, 512), (8, 4)]
+    assert [len(local_workers([], cores, gb * GB)) for cores, gb in machines] == [2, 2, 10, 1]
+
+
+def test_the_local_cluster_listens_on_loopback_only(tmp_path):
+    environment = dict(os.environ)
+    with open_client(tmp_path):
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [each for process in family for each in process.net_connections()]
+    assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}
+    assert dict(os.environ) == environment
+
+
+def test_a_task_that_crashes_its_process_fails_alone(tmp_path):
+    (tmp_path / "results").mkdir()
+    tasks = [
+        Task(
+            name,
+            partial(os._exit, 1) if name == "bad" else (tmp_path / f"{name}.done").touch,
+            on_crash=(tmp_path / f"{name}.crashed").touch,
+        )
+        for name in ("a", "b", "bad", "c", "d")
+    ]
+    with Runtime(Layout(tmp_path), Terminal()) as runtime:
+        runtime.run("Test", tasks)
+    found = {path.name for path in tmp_path.glob("*.*")}
+    assert found == {"a.done", "b.done", "c.done", "d.done", "bad.crashed"}
+
+
+def test_an_error_lets_the_other_tasks_finish(warm_workers, tmp_path):
+    def refuse():
+        raise UserError("no")
+
+    (tmp_path / "results").mkdir()
+    tasks = [Task("bad", refuse, size=9), *(Task(n, (tmp_path / n).touch) for n in "abcdef")]
+    with Runtime(Layout(tmp_path), Terminal()) as runtime, pytest.raises(UserError, match="no"):
+        runtime.run("Test", tasks)
+    assert len(list(tmp_path.glob("?"))) == 6
+
+
+def test_a_file_that_is_being_copied_is_told_from_one_that_just_was(tmp_path):
+    done, growing = (Source(name, tmp_path / name, (tmp_path / name,)) for name in "ab")
+    done.path.write_text("whole")
+    growing.path.touch()
+    stop = threading.Event()
+
+    def copy():
+        while not stop.is_set():
+            with growing.path.open("a") as file:
+                file.write("more")
+            time.sleep(0.02)
+
+    copier = threading.Thread(target=copy)
+    copier.start()
+    try:
+        assert still_changing([done, growing]) == {growing}
+    finally:
+        stop.set()
+        copier.join()
