@@ -55,6 +55,11 @@ class Share:
     of_attention: float | None = None
     contribution: float | None = None
 
+    @property
+    def weight(self) -> float:
+        """Its share of attention, or of tiles for a method that has no other."""
+        return self.of_tiles if self.of_attention is None else self.of_attention
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -75,7 +80,7 @@ class Explanation:
 
     @property
     def composition(self) -> list[tuple[int, float]]:
-        return [(share.concept.id, share.of_tiles) for share in self.shares]
+        return [(share.concept.id, share.weight) for share in self.shares]
 
 
 @dataclass(frozen=True)
