@@ -1,6 +1,6 @@
 """Agreement, AUC and stability of the concept methods: the tables of docs/concepts.md.
 
-    python -m benchmarks.concept_quality DATA CACHE [--seeds 3]
+    python -m benchmarks.concept_quality DATA CACHE [--seeds 2]
 
 DATA is the folder of test data. CACHE keeps the trained backbones and the mosaic's embeddings.
 """
@@ -22,7 +22,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 from clear_hpv_assets.concepts.alignment import align
 from clear_hpv_assets.concepts.classifiers import fit_classifiers
 from clear_hpv_assets.concepts.discovery import discover
+from clear_hpv_assets.concepts.settings import method_names
 from clear_hpv_assets.concepts.states import TileStates
+from clear_hpv_assets.explainer import tile_states
 from clear_hpv_assets.mil import weights
 from clear_hpv_assets.mil.backbone import Backbone
 from clear_hpv_assets.mil.clam_checkpoint import load_clam_checkpoint
@@ -146,10 +148,7 @@ def clam_folds(cohort: Cohort, run: Path) -> Iterator[Fold]:
 
 def project(model: Backbone, bags: list[np.ndarray]) -> tuple[list[TileStates], np.ndarray]:
     outputs = [infer(model, bag) for bag in bags]
-    states = [
-        TileStates(bag, out.h, out.attention, out.attention_logits, out.tile_margin)
-        for bag, out in zip(bags, outputs, strict=True)
-    ]
+    states = list(map(tile_states, bags, outputs))
     return states, np.array([out.margin for out in outputs])
 
 
@@ -180,7 +179,7 @@ def measure(
                 yield method, f"{name} auc", roc_auc_score(truth, scores)
                 yield method, f"{name} agreement", np.mean((scores > classifier.cutoff) == decided)
             if model.has_concepts:
-                assigned = model.assign(TileStates.concatenate(states)).concept
+                assigned = model.place(TileStates.concatenate(states)).concept
                 concepts.setdefault(method, []).append(assigned)
                 if cohort.tissue is not None:
                     yield (
@@ -200,8 +199,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("cache", type=Path)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--methods", nargs="+", default=["aw_h", "raw_h", "evidence_h"])
+    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--methods", nargs="+", default=method_names())
     args = parser.parse_args()
     args.cache.mkdir(parents=True, exist_ok=True)
     paper, all_hnsc = tcga_cohorts(args.data)

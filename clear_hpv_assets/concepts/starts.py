@@ -23,7 +23,10 @@ CONSENSUS_SLACK = 0.005
 
 
 def find_start(points: np.ndarray, weights: np.ndarray, k: int, seed: int) -> np.ndarray:
-    """k centroids of float32 (n, width) points, or one for each distinct point if that is fewer."""
+    """k centroids of float32 (n, width) points, the heaviest cluster first.
+
+    With fewer than k distinct points, there is one centroid for each.
+    """
     rng = np.random.default_rng(seed)
     weights = (weights / weights.mean()).astype(np.float32)
     reduced = _principal_components(points, weights, max(COMPONENTS, 2 * k), rng)
@@ -37,7 +40,9 @@ def find_start(points: np.ndarray, weights: np.ndarray, k: int, seed: int) -> np
     chosen = consensus if kmeans.inertia(reduced, weights, consensus) <= limit else best
     means = kmeans.cluster_means(points, weights, kmeans.nearest(reduced, chosen))
     distinct = kmeans.add_farthest(means[:1], means, k)
-    return kmeans.converge(points, weights, kmeans.add_farthest(distinct, points, k))
+    centroids = kmeans.converge(points, weights, kmeans.add_farthest(distinct, points, k))
+    sizes = np.bincount(kmeans.nearest(points, centroids), weights, len(centroids))
+    return centroids[np.argsort(-sizes, kind="stable")]
 
 
 def _principal_components(
@@ -73,7 +78,7 @@ def _kmeans_plus_plus(
 def _improve(points: np.ndarray, weights: np.ndarray, runs: np.ndarray, steps: int) -> np.ndarray:
     """The runs (R, k, width) after some Lloyd steps, the lowest inertia first.
 
-    With few columns, this is three times as fast as `kmeans.lloyd`: a column of ones folds the
+    With few columns, this is faster than `kmeans.lloyd`: a column of ones folds the
     bias and the total weight into the two products, and the maximum runs along whole rows.
     """
     extended = np.column_stack([points, np.ones(len(points), np.float32)])

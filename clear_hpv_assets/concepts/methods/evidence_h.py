@@ -14,15 +14,25 @@ class Model(CentroidModel):
 
     @staticmethod
     def points(tiles: TileStates, scale: float) -> np.ndarray:
-        return np.column_stack([as_float32(tiles.h), as_float32(scale * tiles.tile_margin)])
+        return np.column_stack([as_float32(tiles.h), scale * _evidence(tiles)])
 
     @staticmethod
     def fit_scale(training: TrainingSide) -> float:
-        """The factor that gives the margin as much variance as all of h has."""
+        """The factor that gives the evidence as much variance as all of h has."""
         slides = training.slides
         h_variance = _total_variance(block.h for slide in slides for block in slide.blocks())
-        margin_variance = _total_variance(slide.tile_margin[:, None] for slide in slides)
-        return float(np.sqrt(h_variance / margin_variance)) if margin_variance > 0 else 0.0
+        variance = _total_variance(_evidence(slide) for slide in slides)
+        return float(np.sqrt(h_variance / variance)) if variance > 0 else 0.0
+
+
+def _evidence(tiles: TileStates) -> np.ndarray:
+    """(n, 1) the margin's signed square root.
+
+    On the bare margin, concepts are spent on degrees of certainty, which differ from fold to
+    fold. The root draws those together, and parts tiles where the backbone's decision turns.
+    """
+    margin = as_float32(tiles.tile_margin)[:, None]
+    return np.copysign(np.sqrt(np.abs(margin)), margin)
 
 
 def _total_variance(blocks: Iterable[np.ndarray]) -> float:
