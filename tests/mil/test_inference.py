@@ -132,7 +132,7 @@ def test_a_nan_feature_is_never_a_score(name):
 
 
 def test_an_unknown_backbone_lists_the_known_ones():
-    with pytest.raises(UserError, match="abmil, clam, clam_sb, mhmil, transmil"):
+    with pytest.raises(UserError, match=", ".join(BACKBONES)):
         build("clam_mb", WIDTH)
 
 

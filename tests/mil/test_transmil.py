@@ -6,7 +6,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from clear_hpv_assets.mil.backbones.transmil import HEADS, LANDMARKS, nystrom_attention
+from clear_hpv_assets.mil.backbones.transmil import (
+    HEADS,
+    LANDMARKS,
+    landmarks_for,
+    nystrom_attention,
+)
 from tests.mil.helpers import random_bag, random_model
 
 
@@ -49,4 +54,13 @@ def test_nystrom_is_exact_where_each_segment_is_one_repeated_token():
     tokens = distinct.repeat_interleave(4, dim=2)
     value = torch.randn(tokens.shape, generator=generator)
     exact = F.scaled_dot_product_attention(tokens, tokens, value)
-    torch.testing.assert_close(nystrom_attention(tokens, tokens, value), exact, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        nystrom_attention(tokens, tokens, value, LANDMARKS), exact, atol=1e-3, rtol=0
+    )
+
+
+@pytest.mark.parametrize("n_tiles", [1100, 2000, 2100, 100_000])
+def test_a_sample_gets_the_kind_of_attention_that_its_slide_gets(n_tiles):
+    log_counts = torch.full([1024], math.log(n_tiles / 1024))
+    assert (landmarks_for(1024, log_counts) is None) == (n_tiles < 2048)
+    assert (landmarks_for(n_tiles, None) is None) == (n_tiles < 2048)

@@ -5,6 +5,8 @@ the last layer, of which only the class token's row is ever read.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -21,11 +23,26 @@ VALUE_KERNEL = 33
 LAYER_DROPOUT = 0.1
 MOST_EXACT_TOKENS = 2048
 """Where the two kinds of attention cost the same number of operations."""
+TOKENS_PER_SAMPLE_LANDMARK = 32
 
 
-def nystrom_attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+def landmarks_for(n_tokens: int, log_counts: Tensor | None) -> int | None:
+    """The first layer's landmarks, or None for exact attention.
+
+    A training sample gets the kind of attention that its whole slide will be scored with: a model
+    that has learnt to rely on exact attention fails without it. It gets fewer landmarks, so that
+    each is still the mean of many tiles.
+    """
+    if log_counts is None:
+        return LANDMARKS if n_tokens > MOST_EXACT_TOKENS else None
+    if log_counts.exp().sum() > MOST_EXACT_TOKENS:
+        return min(LANDMARKS, math.ceil(n_tokens / TOKENS_PER_SAMPLE_LANDMARK))
+    return None
+
+
+def nystrom_attention(query: Tensor, key: Tensor, value: Tensor, landmarks: int) -> Tensor:
     """Attention through segment means (Xiong et al. 2021), on (batch, heads, tokens, width)."""
-    shape = (LANDMARKS, query.shape[-1])
+    shape = (landmarks, query.shape[-1])
     query_means, key_means = (F.adaptive_avg_pool2d(each, shape) for each in (query, key))
     between = (query_means @ key_means.mT / math.sqrt(shape[1])).softmax(-1)
     summary = _pseudo_inverse(between) @ F.scaled_dot_product_attention(query_means, key, value)
@@ -53,9 +70,9 @@ class AttentionLayer(nn.Module):
         self.value_kernel = nn.Conv1d(HEADS, HEADS, VALUE_KERNEL, groups=HEADS, bias=False)
         self.output = nn.Linear(width, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, landmarks: int | None) -> Tensor:
         """What the layer adds to every token."""
-        return self.output(self._mix(self.norm(tokens)))
+        return self.output(self._mix(self.norm(tokens), landmarks))
 
     def class_token_update(
         self, tokens: Tensor, log_counts: Tensor | None
@@ -76,9 +93,10 @@ class AttentionLayer(nn.Module):
         means = weights @ tokens + taps @ near
         return self.output(torch.einsum("bhw,hdw->bhd", means, value_maps).flatten(1)), scores
 
-    def _mix(self, tokens: Tensor) -> Tensor:
-        small = tokens.shape[1] <= MOST_EXACT_TOKENS
-        attend = F.scaled_dot_product_attention if small else nystrom_attention
+    def _mix(self, tokens: Tensor, landmarks: int | None) -> Tensor:
+        attend: Callable[..., Tensor] = F.scaled_dot_product_attention
+        if landmarks:
+            attend = partial(nystrom_attention, landmarks=landmarks)
         value = self.value(tokens)
         mixed = attend(_by_head(self.query(tokens)), _by_head(self.key(tokens)), _by_head(value))
         return mixed.transpose(1, 2).flatten(2) + self._convolve(value)
@@ -119,7 +137,7 @@ class PositionEncoding(nn.Module):
         # Convolution is linear, so the three are one with the sum of their kernels.
         kernel = self.wide.weight + F.pad(self.middle.weight, [1] * 4)
         kernel = kernel + F.pad(self.narrow.weight, [2] * 4)
-        bias = sum(conv.bias for conv in self.children())
+        bias = torch.stack([conv.get_parameter("bias") for conv in self.children()]).sum(0)
         grid = grid + _depthwise(grid, kernel) + bias
         return torch.cat([tokens[:, :1], grid.flatten(1, 2)], dim=1)
 
@@ -155,9 +173,11 @@ class TransMil(Backbone):
         n_repeated = (math.isqrt(n_tiles - 1) + 1) ** 2 - n_tiles
         class_token = self.class_token.weight.expand(batch, 1, -1)
         tokens = torch.cat([class_token, h, h[:, :n_repeated]], dim=1)
-        tokens = self.positions(tokens + dropout(self.first_layer(tokens), LAYER_DROPOUT))
         if log_counts is not None:
             log_counts = torch.cat([log_counts.new_zeros(1), log_counts, log_counts[:n_repeated]])
+        landmarks = landmarks_for(tokens.shape[1], log_counts)
+        tokens = tokens + dropout(self.first_layer(tokens, landmarks), LAYER_DROPOUT)
+        tokens = self.positions(tokens)
         update, scores = self.last_layer.class_token_update(tokens, log_counts)
         return self.head(self.norm(tokens[:, 0] + dropout(update, LAYER_DROPOUT))), scores
 
