@@ -144,6 +144,8 @@ class Study:
 
                     with runtime.locking(each):
                         draw_report(runtime, Plan.load(self.layout, each))
+                elif need and each in (training, cohort):
+                    self._display.say(f"The report of {each} will show it after the next run.")
 
     def predict(
         self, cohort: str, *files: str | Path, assume_mpp: float | None = None

@@ -158,7 +158,7 @@ def metrics(runtime: Runtime, name: str) -> Metadata:
         runtime.display.say(notice)
     rows = headline_rows(runtime.layout, [name])
     numbers = {
-        f"{row['backbone']}: AUC of {row['method']}": row["auc"]
+        f"{row['backbone']}: AUC of {row['method']}": round(row["auc"], 4)
         for row in rows
         if row["auc"] is not None
     }

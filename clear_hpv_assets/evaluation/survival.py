@@ -65,12 +65,12 @@ def cox_risks(
     return CoxRisks(risk=risk, high_risk=risk > 0)
 
 
-def concordance(risks: pd.DataFrame, external: bool, seed: int) -> pd.DataFrame:
+def concordance(risks: pd.DataFrame, seed: int) -> pd.DataFrame:
     """Harrell's C of each model over patients: its mean over the folds, spread and interval.
 
     `risks` has fold, MODEL, patient_id, risk, time and event for held-out slides. Only patients
     of one fold are compared. A model that ranks patients the wrong way round scores under 0.5.
-    The interval resamples patients whether or not the cohort is `external`: a few folds with a few
+    The interval resamples patients, since a few folds with a few
     events each can agree by chance, which would make an interval over folds far too narrow.
     """
     statistics = ["c_index", "c_index_sd", "ci_low", "ci_high"]

@@ -101,7 +101,7 @@ def _evaluate(
         # statsmodels is slow to load.
         from clear_hpv_assets.evaluation.survival import concordance, kaplan_meier
 
-        yield schemas.SURVIVAL, concordance(risks, external, seed)
+        yield schemas.SURVIVAL, concordance(risks, seed)
         yield schemas.SURVIVAL_CURVES, kaplan_meier(risks)
 
 

@@ -31,6 +31,8 @@ from clear_hpv_assets.store.schemas import LOSSES, METRIC_DESCRIPTIONS, METRICS,
 from clear_hpv_assets.store.tables import Row, read_rows, write_rows
 
 _TAG = "clear_hpv_fingerprint"
+# Or MLflow's UI opens on its pages for language models.
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 # No input schema: MLflow would hold bags to one float type.
 _SIGNATURE = ModelSignature(
     outputs=Schema([ColSpec("double", "score"), ColSpec("boolean", "predicted")])
@@ -73,7 +75,9 @@ def _register(client: MlflowClient, trained: Trained, unit: Unit, metrics: list[
     if experiment := client.get_experiment_by_name(cohort):
         experiment_id = experiment.experiment_id
     else:
-        experiment_id = client.create_experiment(cohort, artifact_location(trained.plan.layout))
+        experiment_id = client.create_experiment(
+            cohort, artifact_location(trained.plan.layout), _EXPERIMENT_TAGS
+        )
     # A run that was killed halfway would otherwise show as running for ever.
     for unfinished in client.search_runs(
         [experiment_id], f"tags.{_TAG} = '{tags[_TAG]}' AND attributes.status = 'RUNNING'"

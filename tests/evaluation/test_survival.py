@@ -57,15 +57,15 @@ def test_concordance_by_hand():
     # a comes before b, c and d, and b before c, which is censored that day, and d.
     # Ranked rightly: a-b, a-c, b-c. Tied: a-d. Ranked wrongly: b-d.
     rows = risk_rows([4, 2, 2, 1, 3], [1, 1, 2, 2, 5], [1, 1, 1, 0, 0], patients="aabcd")
-    row = concordance(rows, external=False, seed=0).iloc[0]
+    row = concordance(rows, seed=0).iloc[0]
     assert (row.n_patients, row.n_events, row.c_index) == (4, 2, 3.5 / 5)
-    assert np.isnan(concordance(rows.assign(event=False), False, 0).c_index[0])
+    assert np.isnan(concordance(rows.assign(event=False), 0).c_index[0])
 
 
 def test_folds_that_agree_by_chance_do_not_narrow_the_interval():
     fractions, time, event = planted(6, 30)
     rows = risk_rows(np.tile(fractions[:, 0], 2), np.tile(time, 2), np.tile(event, 2))
-    row = concordance(rows.assign(fold=np.arange(60) // 30), False, 0).iloc[0]
+    row = concordance(rows.assign(fold=np.arange(60) // 30), 0).iloc[0]
     assert row.c_index_sd == 0 and row.ci_high - row.ci_low > 0.1
 
 
@@ -73,8 +73,8 @@ def test_a_harmful_model_scores_under_a_half():
     fractions, time, event = planted(3, 200)
     risk = cox_risks(*planted(4, 200), fractions).risk
     rows = risk_rows(risk, time, event, fold=np.arange(200) % 5)
-    good = concordance(rows, False, 0).iloc[0]
-    harmful = concordance(rows.assign(risk=-risk), False, 0).iloc[0]
+    good = concordance(rows, 0).iloc[0]
+    harmful = concordance(rows.assign(risk=-risk), 0).iloc[0]
     assert 0.6 < good.ci_low < good.c_index < good.ci_high
     assert harmful.c_index == pytest.approx(1 - good.c_index)
 

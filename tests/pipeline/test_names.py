@@ -19,6 +19,7 @@ def named(study):
 
 
 def test_a_name_follows_its_tiles_or_is_set_aside(study):
+    study.run()
     root, concept = study.layout.root, telling_concept(study)
     study.name_concept("external", concept, "first try", method="raw_h")
     study.name_concept("train", concept, NAME, method="raw_h")
