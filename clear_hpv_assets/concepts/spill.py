@@ -23,7 +23,7 @@ def keep(slides: Iterable[TileStates], n_tiles: int, scratch: Path) -> list[Tile
     if n_tiles <= MOST_TILES_IN_MEMORY:
         return list(slides)
     scratch.mkdir(parents=True, exist_ok=True)
-    xs = []
+    xs: list[np.ndarray] = []
     with (
         tempfile.TemporaryFile(dir=scratch) as h_file,
         tempfile.TemporaryFile(dir=scratch) as scalar_file,
