@@ -86,7 +86,7 @@ def mean_vector(tiles: np.ndarray) -> np.ndarray:
     """(D,) in float64. torch widens float16 many times faster than numpy does."""
     blocks = (np.array(tiles[start : start + 256]) for start in range(0, len(tiles), 256))
     sums = [torch.from_numpy(block).float().sum(0).numpy() for block in blocks]
-    return np.sum(sums, axis=0, dtype=np.float64) / len(tiles)
+    return np.array(sums, np.float64).sum(axis=0) / len(tiles)
 
 
 def backbone_inputs(output: SlideOutput) -> Inputs:

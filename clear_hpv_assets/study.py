@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import duckdb
+from filelock import FileLock
 
 from clear_hpv_assets.cohorts.file import cohort_files
 from clear_hpv_assets.errors import UserError, naming_a_full_disk
@@ -16,7 +17,13 @@ from clear_hpv_assets.pipeline.plan import Plan, Trained
 from clear_hpv_assets.pipeline.preflight import Findings, check_cohort
 from clear_hpv_assets.pipeline.runtime import Runtime
 from clear_hpv_assets.pipeline.slide_outputs import Slide
-from clear_hpv_assets.pipeline.status import Need, Stage, in_running_order, next_need
+from clear_hpv_assets.pipeline.status import (
+    Need,
+    Stage,
+    in_running_order,
+    next_need,
+    report_is_of_other_concepts,
+)
 from clear_hpv_assets.pipeline.survey import open_cohort
 from clear_hpv_assets.pipeline.terminal import Terminal
 from clear_hpv_assets.store.database import publish, refresh_database
@@ -135,6 +142,11 @@ class Study:
         with Runtime(self.layout, self._display) as runtime:
             with runtime.locking(training):
                 trained = Trained.load(self.layout, training)
+                if report_is_of_other_concepts(self.layout, cohort, trained.publication):
+                    raise UserError(
+                        f"The concepts have changed since the report of {cohort!r} was drawn. Run "
+                        f"`clear-hpv run {cohort}`, and take the number from the new report."
+                    )
                 give_name(trained, backbone, method, concept, name)
                 publish(self.layout, with_names(trained))
             for each in in_running_order(self.layout, self.cohorts):
@@ -163,7 +175,11 @@ class Study:
         from clear_hpv_assets.pipeline.new_slides import predict_files
 
         paths = [Path(file).expanduser().absolute() for file in files]
-        with naming_a_full_disk(), Runtime(self.layout, self._display) as runtime:
+        with (
+            naming_a_full_disk(),
+            Runtime(self.layout, self._display) as runtime,
+            FileLock(self.layout.lock("run-predict")),
+        ):
             return predict_files(runtime, trained, paths, assume_mpp)
 
     def clean(self, delete: bool = False) -> dict[str, int]:

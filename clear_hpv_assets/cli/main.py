@@ -125,7 +125,7 @@ def sql(query: str, form: str) -> None:
 @main.command()
 @click.option("--port", default=3000, show_default=True, help="Of Dagster's UI.")
 @click.option("--mlflow-port", default=5000, show_default=True, help="Of MLflow's UI.")
-@click.option("--manual", is_flag=True, help="Start with the sensor and the schedule off.")
+@click.option("--manual", is_flag=True, help="Keep the sensor and the schedule from starting runs.")
 def ui(port: int, mlflow_port: int, manual: bool) -> None:
     """Serve Dagster and MLflow on 127.0.0.1 until Ctrl-C."""
     from clear_hpv_assets.cli.servers import serve
@@ -181,7 +181,7 @@ def encoders() -> None:
 
 
 @main.command()
-@click.option("--delete", is_flag=True, help="Delete it. Without this, nothing changes.")
+@click.option("--delete", is_flag=True, help="Delete it. Without this, it is only listed.")
 def clean(delete: bool) -> None:
     """List, or delete, the stored work that no cohort uses."""
     from clear_hpv_assets.cli.summaries import show_unused

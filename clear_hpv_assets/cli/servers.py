@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import psutil
 
-from clear_hpv_assets.defs.automation import MANUAL_VARIABLE
+from clear_hpv_assets.defs.automation import MANUAL_VARIABLE, STARTED_VARIABLE
 from clear_hpv_assets.defs.runner import open_instance
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.store.layout import Layout
@@ -45,6 +45,7 @@ def serve(layout: Layout, port: int, mlflow_port: int, manual: bool) -> None:
         "CLEAR_HPV_STUDY": str(layout.root),
         "DAGSTER_HOME": str(layout.dagster_home),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        STARTED_VARIABLE: str(time.time()),
         MANUAL_VARIABLE: "1" if manual else "",
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}",
     }

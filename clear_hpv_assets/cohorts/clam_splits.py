@@ -7,6 +7,7 @@ from pathlib import Path
 
 from clear_hpv_assets.cohorts.ids import (
     as_number,
+    barcode_patient,
     grouped,
     match_slides,
     patient_in_name,
@@ -62,6 +63,19 @@ def unusable_split_ids(folder: Path, entries: Sequence[Entry]) -> list[str]:
     return sorted({stated for sides in found for stated in _unusable(sides)})
 
 
+def learned_elsewhere(cohort: Cohort, entries: Sequence[Entry]) -> list[Entry]:
+    """Slides that the cohort goes without, but that its imported checkpoints learned from."""
+    found = {}
+    for files in clam_files(cohort.clam_run) if cohort.clam_run else []:
+        sides = _read_sides(files.splits, entries) if files.checkpoint else {}
+        for stated, entry in (sides.get("train", {}) | sides.get("val", {})).items():
+            if entry is None:
+                found[stated] = Entry(stated, barcode_patient(stated) or stated, None)
+            elif not entry.is_usable:
+                found[stated] = Entry(entry.slide_id, entry.patient_id, None)
+    return list(found.values())
+
+
 Sides = dict[str, dict[str, Entry | None]]
 """For each side, the ids that a splits file states, with the slides that they name."""
 
@@ -75,8 +89,8 @@ def _read_sides(path: Path, entries: Sequence[Entry]) -> Sides:
     by_number = grouped(by_id, as_number)
 
     def find(each: str) -> Entry | None:
-        # pandas writes the id 012 as 12.0.
-        found = matches.get(each) or by_number.get(as_number(each), [])
+        # pandas writes the id 012 as 12 or 12.0, but never adds a zero: 012 is not the slide 12.
+        found = matches.get(each) or by_number.get(re.sub(r"^(\d+)\.0$", r"\1", each), [])
         if len(found) > 1:
             raise UserError(f"{path}: {each!r} could be {listing(found)}. Write the whole id.")
         return by_id[found[0]] if found else None

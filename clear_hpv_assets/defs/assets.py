@@ -65,7 +65,7 @@ def embeddings(runtime: Runtime, name: str) -> Metadata:
     plan = Plan.load(runtime.layout, name)
     if any(slide.needs_tiles for slide in plan.slides):
         raise plan.missing("tiles")
-    done = embed_slides(runtime, plan.slides, plan.intake)
+    done = embed_slides(runtime, plan.slides, plan.intake, plan.cohort.encoder.weights)
     plan = Plan(plan.layout, plan.intake)
     embedded = list(plan.embedded.values())
     check_embeddings(embedded)

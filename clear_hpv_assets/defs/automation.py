@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 import dagster as dg
 
@@ -14,23 +15,25 @@ from clear_hpv_assets.store.database import refresh_database
 from clear_hpv_assets.store.layout import Layout
 
 MANUAL_VARIABLE = "CLEAR_HPV_MANUAL"
+STARTED_VARIABLE = "CLEAR_HPV_UI_STARTED"
 _MOST_ATTEMPTS = 3
 _UNFINISHED = [dg.DagsterRunStatus[s] for s in ("QUEUED", "STARTING", "STARTED", "CANCELING")]
 
 
 def cohort_sensor(layout: Layout) -> dg.SensorDefinition:
-    manual = os.environ.get(MANUAL_VARIABLE)
-
     @dg.sensor(
         name="changed_cohorts",
         jobs=list(JOBS.values()),
         minimum_interval_seconds=5,
-        default_status=dg.DefaultSensorStatus["STOPPED" if manual else "RUNNING"],
+        default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
         """Takes a new or changed cohort file or label table to its report, a stage at a time."""
         instance = context.instance
         _tidy(instance, layout)
+        if os.environ.get(MANUAL_VARIABLE):
+            yield dg.SkipReason("`clear-hpv ui` was started with --manual.")
+            return
         if instance.get_runs_count(dg.RunsFilter(statuses=_UNFINISHED)):
             yield dg.SkipReason("A run is under way.")
             return
@@ -44,28 +47,33 @@ def cohort_sensor(layout: Layout) -> dg.SensorDefinition:
                     held.append(
                         f"{name}: {'its last run failed; ' if need.stage else ''}{need.reason}"
                     )
-        yield from requests or [dg.SkipReason("\n".join(held) or "Every cohort is up to date.")]
+        yield from requests
+        if not requests:
+            yield dg.SkipReason("\n".join(held) or "Every cohort is up to date.")
 
     return sensor
 
 
 def nightly_schedule(layout: Layout) -> dg.ScheduleDefinition:
-    manual = os.environ.get(MANUAL_VARIABLE)
-
     @dg.schedule(
         name="nightly_slides",
         cron_schedule="0 2 * * *",
         execution_timezone=os.environ.get("CLEAR_HPV_TIMEZONE", "UTC"),
         job=JOBS[Stage.PREPARE],
-        default_status=dg.DefaultScheduleStatus["STOPPED" if manual else "RUNNING"],
+        default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     def schedule(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
         """Looks for slides that were added, replaced or removed, and retries what failed once.
         The sensor takes it from there."""
         _tidy(context.instance, layout)
-        for name in cohort_files(layout.cohorts):
+        if os.environ.get(MANUAL_VARIABLE):
+            return
+        # A cohort that is running is left to finish, or a slide a day could hold it back for ever.
+        running = context.instance.get_runs(dg.RunsFilter(statuses=_UNFINISHED))
+        busy = {run.tags.get(COHORT_TAG) for run in running}
+        for name in (name for name in cohort_files(layout.cohorts) if name not in busy):
             need = next_need(layout, name, look_at_files=True)
-            if need and not need.is_broken:
+            if need and need.stage and not need.is_broken:
                 anew = Need(
                     Stage.PREPARE, need.reason, need.key if need.stage is Stage.PREPARE else ""
                 )
@@ -81,10 +89,10 @@ def _tidy(instance: dg.DagsterInstance, layout: Layout) -> None:
 
 
 def _was_tried(instance: dg.DagsterInstance, name: str, need: Need) -> bool:
-    """Whether this very request just failed or was cancelled. A killed run gets more tries."""
-    latest = instance.get_runs(
-        dg.RunsFilter(tags={COHORT_TAG: partition_key(name)}), limit=_MOST_ATTEMPTS
-    )
+    """Whether this very request failed since the UI started. A killed run gets more tries."""
+    since = datetime.fromtimestamp(float(os.environ.get(STARTED_VARIABLE, 1)), UTC)
+    own = dg.RunsFilter(tags={COHORT_TAG: partition_key(name)}, updated_after=since)
+    latest = instance.get_runs(own, limit=_MOST_ATTEMPTS)
     same = [run.tags[NEED_TAG] == need.key for run in latest]
     if not (same and same[0]):
         return False

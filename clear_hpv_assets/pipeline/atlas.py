@@ -89,7 +89,7 @@ def _examples(plan: Plan, units: list[Unit], alignments: Alignments) -> Iterator
         model = FoldModel.load(units[fold].models, units[fold].centroids)
         own = {name: each for name, each in alignments.items() if each.reference_fold == fold}
         # An example is a picture, so slides without pixels give none.
-        for slide in (s for s in plan.embedded.values() if s.tiles.info and s.tiles.has_positions):
+        for slide in (s for s in plan.embedded.values() if s.has_pixels):
             bag = open_bag(plan, slide)
             states = tile_states(bag, infer(model.backbone, bag))
             for method, alignment in own.items():

@@ -1,6 +1,6 @@
 """The `concept_centroids` step: concepts from each fold's training side."""
 
-import tempfile
+import shutil
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,7 @@ from clear_hpv_assets.mil.inference import infer
 from clear_hpv_assets.pipeline.plan import Plan, Unit, unfinished
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.slide_outputs import MEAN_FILE
-from clear_hpv_assets.pipeline.unpacking import clear_scratch, open_bag, scratch_folder, unpack
+from clear_hpv_assets.pipeline.unpacking import open_bag, scratch_folder, unpack
 from clear_hpv_assets.store.files import atomic_folder
 from clear_hpv_assets.store.schemas import CENTROIDS, ELBOW
 from clear_hpv_assets.store.tables import read_rows, write_rows
@@ -43,11 +43,13 @@ def discover_concepts(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int
     }
     plan.require("mil_models", [unit.models for unit in (*units, *elbows)])
     unpack(runtime, plan)
-    clear_scratch(plan, "spill")
     tasks = [Task(str(unit), partial(_find_elbow, plan, unit, to)) for unit, to in elbows.items()]
     runtime.run("Choosing K", tasks)
     tasks = [Task(str(unit), partial(_discover, plan, unit)) for unit in units]
-    return runtime.run("Discovering concepts", tasks)
+    # Each fold under way keeps its h on disk, in float16.
+    spill_bytes = sum(_tile_counts(plan, units[0])) * 2 * plan.cohort.training.hidden_width
+    room = int(0.9 * shutil.disk_usage(scratch_folder(plan)).free / spill_bytes)
+    return runtime.run("Discovering concepts", tasks, at_once=max(1, room))
 
 
 def save_inputs(folder: Path, inputs: Inputs) -> None:
@@ -92,17 +94,14 @@ def _chosen_k(plan: Plan, backbone: str) -> int:
 
 def _discover(plan: Plan, unit: Unit) -> None:
     seen: list[Inputs] = []
-    spills = scratch_folder(plan) / "spill"
-    spills.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=spills, ignore_cleanup_errors=True) as spill:
-        found = discover(
-            _project(plan, unit, seen),
-            _tile_counts(plan, unit),
-            plan.cohort.concepts.methods,
-            _chosen_k(plan, unit.backbone),
-            plan.cohort.seed,
-            Path(spill),
-        )
+    found = discover(
+        _project(plan, unit, seen),
+        _tile_counts(plan, unit),
+        plan.cohort.concepts.methods,
+        _chosen_k(plan, unit.backbone),
+        plan.cohort.seed,
+        scratch_folder(plan),
+    )
     fractions = {
         input_name(method, weighting): values
         for method, each in found.items()

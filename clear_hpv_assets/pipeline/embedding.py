@@ -1,6 +1,5 @@
 """The `embeddings` step: each slide's tiles through the encoder, or its feature file copied."""
 
-import shutil
 from functools import partial
 from pathlib import Path
 
@@ -23,16 +22,18 @@ from clear_hpv_assets.pipeline.slide_outputs import (
 from clear_hpv_assets.pipeline.tiling import read_features, read_positions, slide_task
 from clear_hpv_assets.slides.settings import TileSettings
 from clear_hpv_assets.store.bags import count_embeddings, read_blocks, write_embeddings
+from clear_hpv_assets.store.files import delete
 
 
-def embed_slides(runtime: Runtime, slides: list[Slide], intake: Intake) -> int:
+def embed_slides(
+    runtime: Runtime, slides: list[Slide], intake: Intake, weights: Path | None
+) -> int:
     tasks = {}
     for slide in slides:
         if not (slide.needs_embedding and slide.bag_folder and slide.tiles_folder and slide.tiles):
             continue
         content = slide.member.contents[0]
         if intake.encoder and not slide.member.features:
-            weights = intake.cohort.encoder.weights
             work = partial(_embed, content, slide.tiles_folder, intake.encoder, weights)
         else:
             work = partial(_copy, content, intake.cohort.tiles)
@@ -49,7 +50,7 @@ def check_embeddings(slides: list[Embedded]) -> None:
         or count_embeddings(slide.bag_folder / EMBEDDINGS_FILE) != slide.tiles.n_tiles
     ]
     for slide in damaged:
-        shutil.rmtree(slide.bag_folder, ignore_errors=True)
+        delete(slide.bag_folder)
     Check.EMBEDDINGS_COMPLETE.refuse(
         (slide.id for slide in damaged),
         "The stored embeddings of these slides were damaged",

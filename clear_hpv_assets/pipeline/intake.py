@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from clear_hpv_assets.cohorts.clam_splits import learned_elsewhere
 from clear_hpv_assets.cohorts.folds import clam_files
 from clear_hpv_assets.cohorts.roster import Entry, Roster, build_roster, refuse_duplicates
 from clear_hpv_assets.cohorts.settings import Cohort
@@ -65,6 +66,8 @@ class Intake(BaseModel):
     encoder: Encoder | None
     checkpoints: dict[int, Checkpoint]
     clam_splits: str | None
+    learned_elsewhere: list[Entry] = []
+    """What imported checkpoints were trained on, beyond the members."""
     clinical: str
     unmatched_rows: list[str]
     positive_name: str
@@ -103,6 +106,7 @@ def take_in(layout: Layout, cohort: Cohort) -> Intake:
             if files.checkpoint
         },
         clam_splits=digest([each.splits for each in clam_folds], True) if clam_folds else None,
+        learned_elsewhere=learned_elsewhere(cohort, roster.entries),
         clinical=_store_clinical(layout, roster),
         unmatched_rows=roster.unmatched_rows,
         positive_name=roster.positive_name,

@@ -1,13 +1,14 @@
 """`clear-hpv predict`: slides of no cohort, through a training cohort's folds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import pandas as pd
+from pydantic import ValidationError
 
 from clear_hpv_assets.cohorts.ids import barcode_patient, patient_in_name, patient_key
 from clear_hpv_assets.cohorts.roster import Entry
@@ -23,7 +24,7 @@ from clear_hpv_assets.pipeline.reporting import report_subject, scan_of
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.slide_outputs import Embedded, Slide, look_up
 from clear_hpv_assets.pipeline.splitting import check_same_features
-from clear_hpv_assets.pipeline.survey import Listing
+from clear_hpv_assets.pipeline.survey import Listing, open_cohort
 from clear_hpv_assets.pipeline.tiling import read_positions, tile_slides
 from clear_hpv_assets.pipeline.unpacking import open_bag
 from clear_hpv_assets.report.pages import slide_folder
@@ -31,8 +32,9 @@ from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.slide_page import write_slide_page
 from clear_hpv_assets.report.slide_view import Concept, Explanation, Share, SlideView, Verdict
 from clear_hpv_assets.report.slide_views import concept_predictors
-from clear_hpv_assets.report.wording import MODEL
+from clear_hpv_assets.report.wording import MODEL, Predictor
 from clear_hpv_assets.slides.finding import slide_source
+from clear_hpv_assets.slides.settings import TileSettings
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.tables import Row
 from clear_hpv_assets.store.views import connect
@@ -53,14 +55,21 @@ def predict_files(
 ) -> list[Row]:
     """One row for each file, in order. A file that cannot be used has only `failure`."""
     layout, intake = runtime.layout, trained.plan.intake
-    tiles = intake.cohort.tiles.model_copy(update={"assume_mpp": assume_mpp})
+    try:
+        tiles = TileSettings(**intake.cohort.tiles.model_dump() | {"assume_mpp": assume_mpp})
+    except ValidationError as error:
+        raise UserError(
+            f"{assume_mpp} microns per pixel cannot be assumed: {error.errors()[0]['msg']}."
+        ) from None
     members = [_member(trained.plan, path) for path in paths]
 
     def stored() -> list[Slide]:
         return [look_up(layout, member, tiles, intake.encoder) for member in members]
 
     tile_slides(runtime, stored(), tiles)
-    embed_slides(runtime, stored(), intake)
+    # The weights may have moved since training. Their digest is checked as they load.
+    weights = open_cohort(layout, intake.cohort.name).encoder.weights
+    embed_slides(runtime, stored(), intake, weights)
     slides = stored()
     ready = {index: each for index, slide in enumerate(slides) if (each := slide.embedded())}
     check_same_features(list(ready.values()), trained.plan)
@@ -106,7 +115,7 @@ def _score(scorer: _Scorer, slide: Embedded, folder: Path) -> None:
         for predictor in load_predictors(unit.predictions)
     ]
     shown = concept_predictors(list(scorer.concepts))
-    verdicts = tuple(_verdict(Verdict(*each, 0, 0), rows) for each in [MODEL, *shown])
+    verdicts = tuple(_verdict(each, rows) for each in [MODEL, *shown])
     explanations = tuple(_explanation(scorer, each.method, folds) for each in shown)
     found = [fold.assignments[each.method] for fold in folds for each in shown[:1]]
     shares = [each.unfamiliar_share for each in found if each.unfamiliar_share is not None]
@@ -149,14 +158,14 @@ def _score(scorer: _Scorer, slide: Embedded, folder: Path) -> None:
     write_json(folder / _RESULT_FILE, result)
 
 
-def _verdict(blank: Verdict, rows: list[Row]) -> Verdict:
+def _verdict(predictor: Predictor, rows: list[Row]) -> Verdict:
     """The folds' joint verdict, by the rule that external cohorts are scored by."""
 
-    keys = {key: getattr(blank, key) for key in ("method", "weighting", "classifier")}
+    keys = predictor._asdict()
     own = [row for row in rows if (keys | {"target": "label"}).items() <= row.items()]
     unknown = {"backbone": "", "slide_id": "", "patient_id": "", "truth": None, "label": None}
     joint = ensemble(pd.DataFrame(own).assign(**unknown)).iloc[0]
-    return replace(blank, **{key: float(joint[key]) for key in ("score", "cutoff", "spread")})
+    return Verdict(*predictor, float(joint.score), float(joint.cutoff), float(joint.spread))
 
 
 def _explanation(scorer: _Scorer, method: str, folds: list[Explained]) -> Explanation:
@@ -181,11 +190,14 @@ def _explanation(scorer: _Scorer, method: str, folds: list[Explained]) -> Explan
 
 
 def _seen_in_training(slide: Embedded, training: Plan) -> str | None:
-    patients = {patient_key(each.entry.patient_id) for each in training.embedded.values()}
+    entries = [
+        each.entry for each in training.embedded.values()
+    ] + training.intake.learned_elsewhere
+    patients = {patient_key(entry.patient_id) for entry in entries}
     digests = {c.digest for each in training.embedded.values() for c in each.member.contents}
     if slide.member.contents[0].digest in digests:
         who = "This slide"
-    elif slide.id in training.embedded:
+    elif slide.id in {entry.slide_id for entry in entries}:
         who = "A slide of this name"
     elif patient_in_name(barcode_patient(slide.id) or slide.id, patients):
         who = "Going by the file's name, this patient"

@@ -130,6 +130,7 @@ class Plan:
             "slides",
             self.cohort.model_dump(exclude=paths),
             (intake.encoder, intake.clinical, intake.positive_name, intake.negative_name),
+            (intake.clam_splits, {fold: each.digest for fold, each in intake.checkpoints.items()}),
             [
                 (slide.entry, slide.failure, slide.tiles_folder and slide.tiles_folder.name)
                 for slide in self.slides
@@ -140,7 +141,7 @@ class Plan:
     @cached_property
     def splits(self) -> Path:
         training = self.training and self.training.publication.key
-        return self._output("splits", self.prepared.name, self.intake.clam_splits, training)
+        return self._output("splits", self.prepared.name, training)
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -174,7 +175,8 @@ class Plan:
             concepts: object = self.training.atlas(backbone).name
         else:
             concepts = [unit.centroids.name for unit in self.units if unit.backbone == backbone]
-        return self._output("atlas", concepts, _bags(self.embedded.values()))
+        pixels = [slide.has_pixels for slide in self.embedded.values()]
+        return self._output("atlas", concepts, _bags(self.embedded.values()), pixels)
 
     @cached_property
     def metrics(self) -> Path:

@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from clear_hpv_assets.cohorts.clam_splits import unusable_split_ids
+from clear_hpv_assets.cohorts.clam_splits import learned_elsewhere, unusable_split_ids
 from clear_hpv_assets.cohorts.folds import make_folds
 from clear_hpv_assets.cohorts.roster import (
     Entry,
@@ -85,7 +85,9 @@ def check_roster(layout: Layout, cohort: Cohort, entries: list[Entry], positive:
             f"The cohort {cohort.name!r} has `positive: {positive}`, which is the negative class "
             f"of {training.name!r}, whose models score it. Give both the same positive class."
         )
-    refuse_shared_patients(cohort, entries, trained_on.entries)
+    refuse_shared_patients(
+        cohort, entries, trained_on.entries + learned_elsewhere(training, trained_on.entries)
+    )
 
 
 def _table_facts(cohort: Cohort, files: Listing, roster: Roster) -> dict[str, str]:
@@ -187,8 +189,8 @@ def _check_space(
 ) -> None:
     stored = sum(slide.bag.n_tiles * slide.bag.width for slide in slides if slide.bag)
     kept = new_values * _BYTES_PER_VALUE
-    # While folds run, a training cohort's bags are there twice, and so is h for a few folds.
-    passing = 0 if cohort.scored_by else 2 * (stored + new_values) * _BYTES_PER_VALUE
+    # While folds run, a training cohort's bags are there twice, and h for one fold at least.
+    passing = 0 if cohort.scored_by else 1.5 * (stored + new_values) * _BYTES_PER_VALUE
     free = shutil.disk_usage(layout.results).free
     found.facts["disk"] = (
         f"about {size_text(kept)} more to keep, {size_text(passing)} while it runs; "

@@ -23,6 +23,7 @@ from clear_hpv_assets.pipeline.alignments import load_alignments
 from clear_hpv_assets.pipeline.plan import Trained, Unit
 from clear_hpv_assets.pipeline.runtime import Runtime
 from clear_hpv_assets.pipeline.status import registry_output
+from clear_hpv_assets.settings import Settings
 from clear_hpv_assets.store.database import publish
 from clear_hpv_assets.store.files import atomic_folder
 from clear_hpv_assets.store.fingerprints import fingerprint
@@ -118,7 +119,7 @@ def _settings(trained: Trained, unit: Unit) -> Iterator[Param]:
     """All that shapes the model. No path or patient id goes to a server."""
     cohort, encoder = trained.plan.cohort, trained.plan.intake.encoder
     settings = unit.keys | {"seed": cohort.seed}
-    groups = {"concepts": cohort.concepts}
+    groups: dict[str, Settings] = {"concepts": cohort.concepts}
     checkpoint = trained.plan.intake.checkpoints.get(unit.fold)
     if checkpoint and checkpoint.backbone == unit.backbone:
         settings["clam_checkpoint"] = checkpoint.path.name

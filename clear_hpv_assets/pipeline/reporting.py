@@ -32,7 +32,8 @@ def draw_report(runtime: Runtime, plan: Plan) -> tuple[ReportSummary, int]:
         tasks = [Task(f"The report of {name}", partial(draw_slides, j)) for j in to_draw.slide_jobs]
         runtime.run("Drawing the report", tasks)
         summary = finish_report(connection, subject, folder)
-    write_json(record, {"key": report_key(plan, publication), "headline": summary.headline})
+    atlas = (plan.training.publication if plan.training else publication).folders["atlas"]
+    write_json(record, {"key": report_key(plan, publication), "atlas": atlas})
     return summary, to_draw.n_pages
 
 

@@ -55,14 +55,20 @@ class Runtime(ExitStack):
         finally:
             lock.release()
 
-    def run(self, title: str, tasks: Sequence[Task]) -> int:
+    def run(self, title: str, tasks: Sequence[Task], at_once: int | None = None) -> int:
         """Run the tasks, largest first, and count them. One that fails lets the others finish."""
         if not tasks:
             return 0
         tasks = sorted(tasks, key=lambda task: -task.size)
         self._client  # noqa: B018 - start it first, or its start would skew the time left
         with self.display.progress(title, sum(task.size for task in tasks)) as advance:
-            crashed, errors = self._attempt(tasks, advance)
+            crashed: list[Task] = []
+            errors: list[BaseException] = []
+            step = at_once or len(tasks)
+            for start in range(0, len(tasks), step):
+                more_crashed, more_errors = self._attempt(tasks[start : start + step], advance)
+                crashed += more_crashed
+                errors += more_errors
             # Dask blames a crash on every task that the worker held, so each gets a turn alone.
             for task in crashed:
                 again, more_errors = self._attempt([task], advance)
@@ -93,6 +99,10 @@ class Runtime(ExitStack):
         crashed, errors = [], []
         try:
             for future in as_completed(list(futures), loop=self._client.loop):
+                if future.cancelled():
+                    raise UserError(
+                        "The Dask scheduler went away. Finished work is kept: run again."
+                    )
                 task, error = futures.pop(future), future.exception()
                 future.release()
                 if error is None:
@@ -105,7 +115,8 @@ class Runtime(ExitStack):
                 else:
                     errors.append(error.with_traceback(future.traceback()))
         finally:
-            self._client.cancel(list(futures))
+            for future in futures:
+                future.release()
         return crashed, errors
 
     @cached_property

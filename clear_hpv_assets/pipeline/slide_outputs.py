@@ -105,6 +105,11 @@ class Embedded(Slide):
     def key(self) -> str:
         return self.bag_folder.name
 
+    @property
+    def has_pixels(self) -> bool:
+        """Whether its tiles can be shown."""
+        return self.tiles.info is not None and self.tiles.has_positions
+
 
 def look_up(layout: Layout, member: Member, tiles: TileSettings, encoder: Encoder | None) -> Slide:
     if not member.contents:

@@ -38,6 +38,8 @@ def slide_row(slide: Slide) -> Row:
 
 
 def write_slide_table(plan: Plan) -> None:
+    if any(slide.needs_tiles or slide.needs_embedding for slide in plan.slides):
+        raise plan.missing("embeddings")
     if not plan.prepared.exists():
         with atomic_folder(plan.prepared) as folder:
             save_intake(folder, plan.intake)

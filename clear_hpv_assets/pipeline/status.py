@@ -79,11 +79,17 @@ def report_key(plan: Plan, publication: Publication) -> str:
     return fingerprint(REPORT_VERSION, publication.key, names)
 
 
+def report_is_of_other_concepts(layout: Layout, name: str, training: Publication) -> bool:
+    """Whether a concept's number in that cohort's report means another concept today."""
+    drawn = read_json(layout.states / name / REPORT_RECORD, {})
+    return layout.report(name).exists() and drawn.get("atlas") != training.folders["atlas"]
+
+
 def _next_need(layout: Layout, name: str, look_at_files: bool) -> Need | None:
     cohort = open_cohort(layout, name)
     key = definition = definition_key(cohort)
     if cohort.scored_by:
-        ahead = next_need(layout, cohort.scored_by, look_at_files)
+        ahead = next_need(layout, cohort.scored_by, look_at_files=False)
         if ahead and not ahead.has_results:
             return Need(None, f"waits for {cohort.scored_by}")
         training = load_publication(layout, cohort.scored_by)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from clear_hpv_assets.cohorts.file import cohort_files, input_files, load_cohort
 from clear_hpv_assets.cohorts.folds import clam_files
@@ -30,9 +31,7 @@ def open_cohort(layout: Layout, name: str) -> Cohort:
 
 def definition_key(cohort: Cohort) -> str:
     """Changes with the cohort file, its tables, and the weights that it names."""
-    tables = [
-        digest([path], whole=True) if path.is_file() else None for path in input_files(cohort)
-    ]
+    tables = [_digest_if_readable(path) for path in input_files(cohort)]
     folds = clam_files(cohort.clam_run) if cohort.clam_run else []
     weights = [cohort.encoder.weights, *(fold.checkpoint for fold in folds)]
     return fingerprint(cohort, tables, stamp(filter(None, weights)))
@@ -76,3 +75,11 @@ def still_changing(sources: Iterable[Source]) -> set[Source]:
 def _last_change(source: Source) -> float:
     # Copying tools set the modification time back, which they cannot do to the change time.
     return max((file.stat().st_ctime for file in source.files if file.exists()), default=0)
+
+
+def _digest_if_readable(table: Path) -> str | None:
+    """Reading the table is what tells the user why it cannot be read."""
+    try:
+        return digest([table], whole=True)
+    except OSError:
+        return None

@@ -1,6 +1,8 @@
 """The `tiles` step: each slide's tissue mask and tile table."""
 
+import errno
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -78,6 +80,11 @@ def _store(member: Member, output: Path, work: Callable[[Path], Record]) -> None
         try:
             record = work(folder)
         except SlideError as error:
+            if _is_the_machine_s(error):
+                raise UserError(
+                    f"{error} That is the disk or the network, so nothing is held against the "
+                    "slide. Run again."
+                ) from error
             for unfinished in folder.iterdir():
                 unfinished.unlink()
             record = Record(failure=str(error))
@@ -87,6 +94,15 @@ def _store(member: Member, output: Path, work: Callable[[Path], Record]) -> None
                 "complete."
             )
         record.save(folder)
+
+
+def _is_the_machine_s(error: BaseException | None) -> bool:
+    """OpenSlide and HDF5 pass a system error on as text only."""
+    codes = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.EACCES, errno.ENOMEM, errno.ETIMEDOUT)
+    if error is None:
+        return False
+    quoted = any(os.strerror(code) in str(error) for code in codes)
+    return quoted or _is_the_machine_s(error.__cause__)
 
 
 def _fail(reason: str, folder: Path) -> Record:

@@ -38,8 +38,8 @@ def open_bags(plan: Plan, slides: Iterable[Embedded]) -> list[np.ndarray]:
     return [open_bag(plan, slide) for slide in slides]
 
 
-def clear_scratch(plan: Plan, part: str = "") -> None:
-    shutil.rmtree(scratch_folder(plan) / part, ignore_errors=True)
+def clear_scratch(plan: Plan) -> None:
+    shutil.rmtree(scratch_folder(plan), ignore_errors=True)
 
 
 def _copy(plan: Plan, slide: Embedded) -> Path:

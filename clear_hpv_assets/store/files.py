@@ -45,6 +45,14 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def delete(path: Path) -> None:
+    """Renamed first: a folder that was deleted by half would pass for finished work."""
+    if path.is_dir():
+        shutil.rmtree(path.rename(_partial(path)))
+    else:
+        path.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path, durable=True) as partial:
         partial.write_text(text, encoding="utf-8")

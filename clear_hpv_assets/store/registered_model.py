@@ -30,7 +30,7 @@ class ExplainedPrediction(PythonModel):
     ) -> pd.DataFrame:
         bag = np.asarray(model_input)
         if bag.dtype == object:  # A column of vectors, as the `embeddings` view gives.
-            bag = np.stack(bag.ravel())
+            bag = np.stack(list(bag.ravel()))
         explained = self.model.explain(bag if bag.dtype == np.float16 else bag.astype(np.float32))
         inputs = stack_inputs([explained.inputs])
         rows: list[dict[str, Any]] = []

@@ -1,5 +1,6 @@
 """The SQL views over the published Parquet files."""
 
+import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -22,7 +23,8 @@ def connect(
 
 
 def open_database(layout: Layout) -> duckdb.DuckDBPyConnection:
-    spill = str(layout.scratch / ".duckdb")
+    # DuckDB makes this folder if a query outgrows memory, and removes it afterwards.
+    spill = str(layout.results / f".spill-{uuid.uuid4().hex}")
     # Fetching an extension would be a call home.
     return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
 

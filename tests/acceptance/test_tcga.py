@@ -88,3 +88,18 @@ def test_the_paper_s_cohort_files_and_tables(finished_study, real_data, tmp_path
     assert [len(table) for table in tables] == [3, 5, 12, 3, 3, 3]
     assert all(table.accuracy_mean.between(0, 1).all() for table in tables)
     assert tables[0].auc_mean.isna().tolist() == [False, False, True]
+
+
+def test_a_slide_that_only_the_checkpoints_saw_is_not_external(tcga_cohort, real_data, tmp_path):
+    first, *rest = pd.read_csv(real_data / "tcga/hnsc/labels.csv").slide_id
+    for name, slide_ids in [("external", [first]), ("train", rest)]:
+        (tmp_path / name).mkdir()
+        for file in (f"{slide_id}.pt" for slide_id in slide_ids):
+            (tmp_path / name / file).symlink_to(real_data / "tcga/hnsc/features" / file)
+    clam_run = str(real_data / "tcga/clam_run")
+    write_cohort_file(
+        tmp_path, "train", tcga_cohort("hnsc", clam_run=clam_run, features="../train")
+    )
+    write_cohort_file(tmp_path, "external", {"features": "../external", "scored_by": "train"})
+    with pytest.raises(UserError, match=f"shares patients.*{first[:12]}"):
+        Study(tmp_path).check("external")

@@ -3,8 +3,12 @@
 import shutil
 
 import duckdb
+import h5py
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+import yaml
 
 from clear_hpv_assets import Study, UserError
 from clear_hpv_assets.defs.runner import open_instance, run_stage
@@ -55,6 +59,8 @@ def test_a_new_k_retrains_nothing_and_is_never_mixed_with_the_old(study, finishe
             run_stage(runtime, "train", need)
     # The external cohort's old concepts would not be the training cohort's new ones.
     assert values(study, "SELECT DISTINCT cohort FROM fractions") == ["train"]
+    with pytest.raises(UserError, match="concepts have changed since the report"):
+        study.name_concept("external", 0, "stroma")
     with duckdb.connect(study.layout.database, read_only=True) as client:
         study.run()
         assert client.execute("SELECT count(DISTINCT cohort) FROM fractions").fetchone() == (1,)
@@ -89,6 +95,15 @@ def test_nothing_is_cleaned_while_a_cohort_is_out_of_reach_or_merely_renamed(stu
     root, before = study.layout.root, stored(study, "embeddings")
     (root / "cohorts/external.yaml").rename(root / "cohorts/renamed.yaml")
     assert "embeddings" not in study.clean(delete=True)
+    (archive := study.layout.reports / "sent.zip").touch()
+    study.clean(delete=True)
+    assert sorted(study.layout.reports.iterdir()) == [archive, study.layout.reports / "train"]
+
+    link = root / "data/external/s100.pt"
+    link.unlink()
+    link.symlink_to(root / "unplugged/s100.pt")
+    with pytest.raises(UserError, match=r"Nothing is cleaned.*s100"):
+        study.clean(delete=True)
     shutil.rmtree(root / "data/external")
     with pytest.raises(UserError, match="Nothing is cleaned"):
         study.clean(delete=True)
@@ -177,3 +192,35 @@ def test_external_cohorts_of_one_class_or_none_are_scored_beside_a_broken_one(st
     )
     assert values(study, scores, "blind") == values(study, scores, "external")
     assert study.report("blind").exists()
+
+
+def test_slides_added_to_a_cohort_of_features_give_it_pictures(warm_workers, tmp_path):
+    """CLAM's positions, made here from the planted truth, land on the tissue that they name."""
+    write_slide_cohort(tmp_path, "a", 8, grid=(4, 5))
+    truth = pd.read_csv(tmp_path / "data/a/truth.csv")
+    kinds = sorted(set(truth.tissue))
+    (folder := tmp_path / "features/h5_files").mkdir(parents=True)
+    for number, (slide_id, tiles) in enumerate(truth.groupby("slide_id")):
+        one_hot = np.eye(8)[[kinds.index(kind) for kind in tiles.tissue]]
+        with h5py.File(folder / f"{slide_id}.h5", "w") as file:
+            file["features"] = one_hot + np.random.default_rng(number).normal(
+                0, 0.01, one_hot.shape
+            )
+            file["coords"] = tiles[["x", "y"]].to_numpy()
+    settings = yaml.safe_load((tmp_path / "cohorts/a.yaml").read_text()) | {
+        "features": "../features"
+    }
+    slides = settings.pop("slides")
+    write_cohort_file(tmp_path, "a", settings)
+    (study := Study(tmp_path)).run()
+    models = stored(study, "models")
+    assert values(study, "SELECT count(*) FROM concept_examples") == [0]
+
+    edit_cohort_file(tmp_path, "a", slides=slides)
+    study.run()
+    examples = study.sql(
+        "FROM concept_examples JOIN tiles USING (slide_id, tile) WHERE method = 'raw_h'"
+    ).merge(truth, on=["slide_id", "x", "y", "size"])
+    assert examples.groupby("concept").tissue.nunique().tolist() == [1] * 4
+    assert list((study.layout.reports / "a/tiles").glob("*.jpg"))
+    assert stored(study, "models") == models

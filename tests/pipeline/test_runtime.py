@@ -3,8 +3,10 @@ import threading
 import time
 from functools import partial
 
+import dask
 import psutil
 import pytest
+from distributed import LocalCluster
 
 from clear_hpv_assets import UserError
 from clear_hpv_assets.pipeline.cluster import local_workers, open_client
@@ -15,6 +17,7 @@ from clear_hpv_assets.sources import Source
 from clear_hpv_assets.store.layout import Layout
 
 GB = 2**30
+SHORT_PATIENCE = {"distributed.comm.timeouts.connect": "5s"}
 
 
 def test_workers_follow_gpus_then_cores_and_memory():
@@ -81,3 +84,22 @@ def test_a_file_that_is_being_copied_is_told_from_one_that_just_was(tmp_path):
     finally:
         stop.set()
         copier.join()
+
+
+def test_tasks_of_a_lost_scheduler_do_not_count_as_done(tmp_path, monkeypatch):
+    (tmp_path / "results").mkdir()
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **options) as cluster, dask.config.set(SHORT_PATIENCE):
+        monkeypatch.setenv("CLEAR_HPV_DASK_SCHEDULER", cluster.scheduler_address)
+
+        def close_when_busy():
+            while not cluster.scheduler.tasks:
+                time.sleep(0.05)
+            cluster.close()
+
+        threading.Thread(target=close_when_busy, daemon=True).start()
+        with (
+            Runtime(Layout(tmp_path), Terminal()) as runtime,
+            pytest.raises(UserError, match="away"),
+        ):
+            runtime.run("Test", [Task("never", print)])
