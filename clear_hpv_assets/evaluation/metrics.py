@@ -1,5 +1,7 @@
 """The paper's six metrics, its recovery score, and agreement with the backbone."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -30,7 +32,7 @@ def measure(panel: Panel, ranking: np.ndarray, counts: np.ndarray) -> np.ndarray
     """METRICS of every predictor in every resample, (8, G, B).
 
     `ranking` (n, G) orders the cases for the AUC. `counts` (patients, B) says how often each
-    patient's cases count.
+    patient's cases count; its first column is the sample itself.
     """
     weights = counts[panel.patient]
 
@@ -55,15 +57,26 @@ def measure(panel: Panel, ranking: np.ndarray, counts: np.ndarray) -> np.ndarray
         ]
     )
 
+    values = np.concatenate([six, _against_backbone(panel, six, total)])
+    # Every resample would hold the same one patient, whose luck the interval would then ignore.
+    if min(len(np.unique(panel.patient[panel.truth == side])) for side in (0, 1)) < 2:
+        values[METRICS.index("auc"), :, 1:] = np.nan
+    return values
+
+
+def _against_backbone(
+    panel: Panel, six: np.ndarray, total: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Recovery and agreement, (2, G, B)."""
     backbone = np.flatnonzero(panel.predictors["method"] == "backbone")
     if len(backbone) == 0:
-        return np.concatenate([six, np.full_like(six[:2], np.nan)])
+        return np.full_like(six[:2], np.nan)
     gaps = six - six[:, backbone]
     distance = np.sqrt(np.nansum(gaps**2, axis=0))
     recovery = np.where(np.isnan(gaps).all(axis=0), np.nan, 1 / (1 + distance))
     differences = panel.predicted - panel.predicted[:, backbone]
     agreement = ratio(total(differences == 0), total(np.isfinite(differences)))
-    return np.concatenate([six, [recovery, agreement]])
+    return np.stack([recovery, agreement])
 
 
 def _wins(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -70,8 +70,8 @@ def concordance(risks: pd.DataFrame, seed: int) -> pd.DataFrame:
 
     `risks` has fold, MODEL, patient_id, risk, time and event for held-out slides. Only patients
     of one fold are compared. A model that ranks patients the wrong way round scores under 0.5.
-    The interval resamples patients, since a few folds with a few
-    events each can agree by chance, which would make an interval over folds far too narrow.
+    The interval resamples patients, since a few folds with a few events each can agree by chance,
+    which would make an interval over folds far too narrow. One event gives no interval.
     """
     statistics = ["c_index", "c_index_sd", "ci_low", "ci_high"]
     rows = []
@@ -81,8 +81,11 @@ def concordance(risks: pd.DataFrame, seed: int) -> pd.DataFrame:
         by_fold = [
             _harrell(cases, counts[number[cases.index]]) for _, cases in patients.groupby("fold")
         ]
-        values = map(float, over_folds(np.stack(by_fold, axis=-1), bootstrap=True))
+        resampled = np.stack(by_fold, axis=-1)
         n_events = patients.loc[patients["event"] > 0, "patient_id"].nunique()
+        if n_events < FEWEST_EVENTS:
+            resampled[1:] = np.nan
+        values = map(float, over_folds(resampled, bootstrap=True))
         rows.append([*model.values(), len(ids), n_events, *values])
     return pd.DataFrame(rows, columns=[*MODEL, "n_patients", "n_events", *statistics])
 

@@ -179,3 +179,16 @@ def test_no_rows_give_empty_tables_with_their_columns():
     for table in (fold_metrics, ensemble, lambda rows: summarise(rows, False, 0)):
         assert table(scored[:0]).empty
         assert list(table(scored[:0])) == list(table(scored))
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_one_patient_in_a_class_gives_an_auc_but_no_interval(external):
+    """By chance alone, one positive outranks four fifths of the negatives one time in five."""
+    patients = ["lone", "lone", *(f"p{i}" for i in range(100))]
+    score, truth = [0.795, 0.795, *np.arange(100) / 100], [1, 1, *[0] * 100]
+    scored = scored_rows(score, truth, patients=patients)
+    row = one(summarise(scored, external, seed=0), level="slide")
+    assert row["auc_pooled"] == pytest.approx(0.8)
+    assert row[["auc_pooled_low", "auc_pooled_high", "auc_ci_low"]].isna().all()
+    assert row["accuracy_pooled_low"] < row["accuracy_pooled_high"]
+    assert ensemble_metrics(ensemble(scored), seed=0)["auc_ci_low"].isna().all()

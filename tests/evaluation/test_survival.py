@@ -89,3 +89,8 @@ def test_curves_match_statsmodels_and_count_a_patient_once():
         assert curve.loc[0, ["survival", "at_risk"]].tolist() == [1, members.sum()]
         np.testing.assert_allclose(curve.survival[expected.surv_times], expected.surv_prob)
         np.testing.assert_array_equal(curve.at_risk[expected.surv_times], expected.n_risk)
+
+
+def test_one_event_gives_a_c_index_but_no_interval():
+    row = concordance(risk_rows([15.5, *range(20)], range(1, 22), [1] + [0] * 20), 0).iloc[0]
+    assert row.c_index == pytest.approx(0.8) and row[["ci_low", "ci_high"]].isna().all()
