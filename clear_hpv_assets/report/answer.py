@@ -1,5 +1,6 @@
 """The answer in plain words: how well the label is predicted, by what, and how sure that is."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,9 +38,10 @@ def headline(subject: Subject, model: Scorecard, tally: Tally) -> str:
             f"{patients}. All are {only}, so how well it tells the classes apart is unknown."
         )
     figure = f"AUC {decimal(auc.value)}{_interval(auc)} in {patients}"
-    if auc.high is not None and auc.high < 0.5:
+    clear = abs(auc.value - 0.5) > _reach_of_chance(tally)
+    if clear and auc.high is not None and auc.high < 0.5:
         return f"The model ranks {positive} and {negative} the wrong way round: {figure}."
-    if auc.low is None or auc.low <= 0.5:
+    if not clear or auc.low is None or auc.low <= 0.5:
         return f"The model is not shown to tell {positive} from {negative}: {figure}."
     return f"The model tells {positive} from {negative} with {figure}."
 
@@ -58,7 +60,7 @@ def against_references(cards: Sequence[Scorecard]) -> list[tuple[bool, str]]:
         name, other = REFERENCES.get(card.predictor.method), card.metrics["auc"].value
         if name is None or auc.value is None or other is None:
             continue
-        beats = auc.low is not None and auc.low > max(other, 0.5)
+        beats = _is_clearly_higher(auc, card.metrics["auc"])
         figures = f"AUC {decimal(auc.value)} against {decimal(other)}"
         if beats:
             sentence = f"The model beats {name}: {figures}."
@@ -91,6 +93,26 @@ def cautions(subject: Subject, model: Scorecard, tally: Tally, atlas: Atlas | No
                 text.format(f"{len(marked)} of {len(concepts)} concepts", ", ".join(marked))
             )
     return found
+
+
+def _reach_of_chance(tally: Tally) -> float:
+    """How far from 0.5 the AUC of random scores strays, 19 times in 20 (Mann and Whitney 1947).
+
+    Resampling a handful of patients gives too narrow an interval, and a point if none is misjudged.
+    """
+    pairs = tally.positive * tally.negative
+    return 1.96 * math.sqrt((tally.positive + tally.negative + 1) / (12 * pairs))
+
+
+def _is_clearly_higher(auc: Estimate, other: Estimate) -> bool:
+    """Above chance, and the difference's interval above 0 (Zou and Donner 2008).
+
+    It takes the two as independent, which errs on the safe side for predictors that agree.
+    """
+    if auc.value is None or auc.low is None or other.value is None or other.high is None:
+        return False
+    reach = math.hypot(auc.value - auc.low, other.high - other.value)
+    return auc.low > 0.5 and auc.value - other.value > reach
 
 
 def _interval(estimate: Estimate, as_percent: bool = False) -> str:

@@ -79,9 +79,9 @@ class Results:
             by_method.setdefault(row.pop("method"), []).append(Concept(**row))
         return by_method
 
-    def joint_scorecards(self, backbone: str, level: str, target: str = "label") -> list[Scorecard]:
+    def joint_scorecards(self, backbone: str, level: str) -> list[Scorecard]:
         """Of all folds together: pooled, or for an external cohort their ensemble."""
-        place = {"backbone": backbone, "level": level, "target": target}
+        place = {"backbone": backbone, "level": level, "target": "label"}
         if self.external:
             return scorecards(self.rows("ensemble_metrics", **place), "", "_ci")
         return scorecards(self.rows("summary", **place), "_pooled", "_pooled")

@@ -28,12 +28,18 @@ def test_the_headline_follows_the_interval(auc, words):
 
 @pytest.mark.parametrize(
     ("reference", "beats", "words"),
-    [(0.66, True, "beats"), (0.8, False, "not clearly better"), (0.86, False, "does not beat")],
+    [(0.66, True, "beats"), (0.74, False, "not clearly better"), (0.86, False, "does not beat")],
 )
-def test_a_reference_is_beaten_only_below_the_models_interval(reference, beats, words):
-    cards = [card(0.84, 0.76, 0.91), card(reference, 0.5, 0.9, method="site")]
+def test_a_reference_is_beaten_only_beyond_the_doubt_about_both(reference, beats, words):
+    cards = [card(0.84, 0.76, 0.91), card(reference, 0.5, reference + 0.1, method="site")]
     [(found, sentence)] = against_references(cards)
     assert found is beats and words in sentence
+
+
+@pytest.mark.parametrize(("each", "words"), [(2, "is not shown to tell"), (5, "tells + from -")])
+def test_a_perfect_score_counts_only_where_chance_would_rarely_give_it(each, words):
+    names = SimpleNamespace(positive_name="+", negative_name="-")
+    assert words in headline(names, card(1.0, 1.0, 1.0), Tally(each, each, each, 2 * each))
 
 
 def test_a_model_at_chance_beats_nothing():
