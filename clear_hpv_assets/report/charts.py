@@ -147,11 +147,17 @@ def survival(figure: Figure, curves: Mapping[str, Sequence[tuple[float, float, i
         shade, dashes = (POSITIVE, "-") if group == "high" else ("#0b8a9b", "--")
         name = f"{group.capitalize()} risk ({wording.counted(int(at_risk[0]), 'patient')})"
         axes.step(time, surviving, where="post", color=shade, label=name, linestyle=dashes)
-        censored = np.flatnonzero(np.diff(surviving) == 0) + 1
+        censored = censoring_rows(surviving, at_risk)
         axes.plot(time[censored], surviving[censored], "|", color=shade, markersize=5)
     axes.set(xlabel="Time, in the table's unit", ylabel="Share without the event", ylim=(0, 1.03))
     axes.set_xlim(left=0)
     figure.legend(loc="outside upper right", ncols=2)
+
+
+def censoring_rows(surviving: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
+    """The rows of a Kaplan-Meier curve at which more patients leave than have the event."""
+    without_event = np.rint(at_risk[1:] * surviving[1:] / surviving[:-1])
+    return np.flatnonzero(without_event > np.append(at_risk[2:], 0)) + 1
 
 
 def _concept_axis(axes: Axes, k: int) -> None:

@@ -7,7 +7,7 @@ import shapely
 from PIL import Image
 from sklearn.metrics import roc_curve
 
-from clear_hpv_assets.report.charts import roc_points
+from clear_hpv_assets.report.charts import censoring_rows, roc_points
 from clear_hpv_assets.report.colours import attention_colours, concept_rgb
 from clear_hpv_assets.report.frames import Frame
 from clear_hpv_assets.report.maps import Canvas
@@ -176,3 +176,9 @@ def test_a_new_slides_page_stands_alone_and_leaves_other_files_be(tmp_path):
     html = write_slide_page(view, tmp_path).read_text()
     assert "../" not in html and "need not add up" in html
     assert (tmp_path / "new.geojson").exists() and (tmp_path / "mine.png").exists()
+
+
+def test_censoring_is_marked_also_at_the_time_of_an_event():
+    # Of six: an event; an event and a censoring; a censoring; an event; an event.
+    surviving = np.cumprod([1, 5 / 6, 4 / 5, 1, 1 / 2, 0])
+    assert censoring_rows(surviving, np.array([6, 6, 5, 3, 2, 1])).tolist() == [2, 3]
