@@ -151,3 +151,9 @@ def test_a_few_slides_that_the_cohort_lacks_are_left_out(tmp_path):
 )
 def test_unsound_clam_splits_are_refused(tmp_path, splits, extra, parts):
     assert_names(refusal(clam_folds, tmp_path, splits, ENTRIES + extra), "splits_0.csv", *parts)
+
+
+def test_a_split_id_with_leading_zeros_is_not_another_slides_number(tmp_path):
+    (tmp_path / "splits_0.csv").write_text("train,val,test\n007,8.0,9\n")
+    entries = [Entry(slide_id, slide_id, True) for slide_id in ("7", "008", "009")]
+    assert unusable_split_ids(tmp_path, entries) == ["007"]
