@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from clear_hpv_assets.cohorts.values import is_missing, value_key
+from clear_hpv_assets.cohorts.values import is_missing, name_key, value_key
 from clear_hpv_assets.concepts.settings import ConceptSettings
 from clear_hpv_assets.features.settings import EncoderSettings
 from clear_hpv_assets.mil.settings import TrainingSettings, backbone_names
@@ -185,6 +185,14 @@ class Cohort(Settings):
             )
         if not self.labels and (self.outcomes or self.group_by):
             raise ValueError("`outcomes` and `group_by` name columns of a table. Add `labels`")
+        taken = {name: outcome.column for name, outcome in self.outcomes.items()}
+        taken |= {"label": self.labels.label} if self.labels else {}
+        for name in self.group_by:
+            if name_key(taken.get(name, name)) != name_key(name):
+                raise ValueError(
+                    f"`group_by` names the column {name!r}, but results call the classes of "
+                    f"{taken[name]!r} by that name. Rename the column"
+                )
         if self.clam_run and self.folds_by_site:
             raise ValueError("`clam_run` and `folds_by_site` both choose the folds. Remove one")
         if self.scored_by and (self.clam_run or self.folds_by_site):

@@ -188,3 +188,9 @@ def test_loading_needs_no_heavy_library():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"torch", "timm", "sklearn", "scipy", "pandas"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("name", ["label", "death"])
+def test_a_grouping_is_never_silently_replaced_by_the_label_or_an_outcome(tmp_path, name):
+    text = BASE + f"outcomes: {{death: {{column: OS, positive: dead}}}}\ngroup_by: {name}\n"
+    assert_names(refusal(load, tmp_path, text), "group_by", repr(name), "Rename")
