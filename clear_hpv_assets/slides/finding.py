@@ -10,8 +10,8 @@ from clear_hpv_assets.errors import UserError, listing
 from clear_hpv_assets.sources import Source, list_folder, walk
 
 EXTENSIONS = (
-    *(".svs", ".tif", ".tiff", ".ndpi", ".mrxs", ".dcm"),
-    *(".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide"),
+    *(".svs", ".tif", ".tiff", ".btf", ".ndpi", ".mrxs", ".dcm"),
+    *(".avs", ".scn", ".bif", ".czi", ".vms", ".vmu", ".svslide"),
 )
 
 

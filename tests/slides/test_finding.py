@@ -28,6 +28,11 @@ def test_nested_folders_upper_case_and_clutter(tmp_path):
     assert ids(tmp_path) == ["LOUD", "TCGA-AA.1F", "inner"]
 
 
+def test_bigtiff_and_argos_files_are_slides(tmp_path):
+    touch(tmp_path, "a.btf", "b.avs")
+    assert ids(tmp_path) == ["a", "b"]
+
+
 def test_ids_are_the_names_as_they_are(tmp_path):
     names = ["007", "07", "7", "a.x", "a.y", "s", "s_001", "é 'q' [1]"]
     touch(tmp_path, *(f"{name}.svs" for name in names))
