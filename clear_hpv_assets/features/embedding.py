@@ -63,7 +63,7 @@ class LoadedEncoder:
         if not self.on_gpu:
             return embeddings.numpy
         copied = torch.cuda.Event(blocking=True)
-        copied.record()
+        copied.record(torch.cuda.current_stream(self.device))
 
         def wait() -> np.ndarray:
             copied.synchronize()
