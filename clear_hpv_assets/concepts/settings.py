@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from clear_hpv_assets.settings import Settings
 
-CONCEPTS_VERSION = 2
+CONCEPTS_VERSION = 1
 """Raise this whenever the same inputs give other concepts, fractions or classifiers."""
 
 MOST_CONCEPTS = 100

@@ -44,6 +44,8 @@ class TilesRecord(Record):
     has_positions: bool = True
     focus: float | None = None
     ink: float | None = None
+    n_inked: int | None = None
+    n_blurred: int | None = None
     extractor: str | None = None
     tile_um: float | None = None
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable
 from dataclasses import astuple, replace
+from statistics import median
 
 from clear_hpv_assets.cohorts.folds import Fold, make_folds
 from clear_hpv_assets.cohorts.roster import refuse_shared_patients
@@ -18,7 +19,8 @@ from clear_hpv_assets.store.schemas import CLINICAL, EMBEDDINGS, OUTCOMES, SLIDE
 from clear_hpv_assets.store.tables import Row, table_file, write_rows
 
 _SIDES = ("train", "val", "test")
-_TILE_SIZE_TOLERANCE = 0.1
+_TILE_SIZE_TOLERANCE = 0.25
+"""Tools that cut by magnification give tiles that differ by a tenth between scanners."""
 
 
 def slide_row(slide: Slide) -> Row:
@@ -34,6 +36,8 @@ def slide_row(slide: Slide) -> Row:
         "site": entry.site,
         "focus": tiles and tiles.focus,
         "ink": tiles and tiles.ink,
+        "n_inked": tiles and tiles.n_inked,
+        "n_blurred": tiles and tiles.n_blurred,
     }
 
 
@@ -106,7 +110,8 @@ def check_same_features(slides: list[Embedded], training: Plan) -> None:
     trained_on = list(training.embedded.values())
     name, width = training.cohort.name, trained_on[0].bag.width
     encoder = next((s.tiles.extractor for s in trained_on if s.tiles.extractor), None)
-    tile_um = next((s.tiles.tile_um for s in trained_on if s.tiles.tile_um), None)
+    sizes = [slide.tiles.tile_um for slide in trained_on if slide.tiles.tile_um]
+    tile_um = median(sizes) if sizes else None
     if training.intake.encoder:
         tiles = training.cohort.tiles
         encoder = training.intake.encoder.name

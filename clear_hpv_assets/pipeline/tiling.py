@@ -124,6 +124,8 @@ def _tile(member: Member, settings: TileSettings, folder: Path) -> TilesRecord:
         info=asdict(tiling.info),
         focus=tiling.focus,
         ink=tiling.ink,
+        n_inked=tiling.n_ink,
+        n_blurred=tiling.n_blurred,
     )
 
 

@@ -146,6 +146,14 @@ def _refuse_resolution(slide: Slide, mpp: float | None, wanted_mpp: float) -> No
             f"{slide.path} states {states}. Set `tiles.assume_mpp` to its scanner's microns per "
             "pixel (about 0.5 at 20x, 0.25 at 40x)."
         )
+    power = float(slide.handle.properties.get("openslide.objective-power") or 0)
+    # Scanners give about 10 / power, and one assumed value cannot fit 20x and 40x scans alike.
+    if mpp != across and power and not 7 <= mpp * power <= 14:
+        raise SlideError(
+            f"{slide.path} was scanned at {power:g}x, about {10 / power:.2g} microns per pixel, "
+            f"but `tiles.assume_mpp` is {mpp:g}. Correct that, or export the slide with its "
+            "resolution."
+        )
     if mpp == across and down and not 1 / TOLERANCE <= mpp / down <= TOLERANCE:
         raise SlideError(
             f"{slide.path} has pixels of {mpp:.4g} by {down:.4g} microns. "

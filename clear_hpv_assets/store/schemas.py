@@ -125,6 +125,8 @@ SLIDES = Table(
         _text("site", "the hospital, where known"),
         _number("focus", "sharpness of the tissue; higher is sharper"),
         _number("ink", "share of the tissue and ink that is pen ink"),
+        _integer("n_inked", "tiles left out for ink"),
+        _integer("n_blurred", "tiles left out as out of focus"),
     ),
 )
 CLINICAL = Table(

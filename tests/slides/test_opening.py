@@ -49,6 +49,14 @@ def test_a_missing_or_impossible_resolution_is_never_guessed(tmp_path, mpp):
     assert slide_info(path).mpp is None
 
 
+def test_an_assumed_resolution_must_fit_the_stated_objective(tmp_path):
+    path, description = tmp_path / "s.svs", "Aperio Image Library\nTest|AppMag = 40"
+    tifffile.imwrite(path, RGB, tile=(240, 240), description=description, metadata=None)
+    assert describe(path, TileSettings(assume_mpp=0.25)).mpp == 0.25
+    with pytest.raises(SlideError, match="scanned at 40x"):
+        describe(path, TileSettings(assume_mpp=0.5))
+
+
 def test_72_dpi_is_no_resolution_but_a_real_tiff_resolution_is(tmp_path):
     with pytest.raises(SlideError, match=r"impossible 352\.8 .*assume_mpp"):
         describe(write_tiff(tmp_path / "a.tif", (72, 72)), TileSettings())
