@@ -113,9 +113,9 @@ def _hnsc_row(scratch: Path, tcga: Path) -> Row:
             seeds = range(seed * FOLDS, (seed + 1) * FOLDS)
             return list(pool.map(outcome, folds, [recipe] * FOLDS, seeds))
 
-        theirs = all_folds(_their_outcome, 0)
+        theirs = [each for seed in range(SEEDS) for each in all_folds(_their_outcome, seed)]
         ours, our_seconds = timed(lambda: [all_folds(_our_outcome, seed) for seed in range(SEEDS)])
-    their_epochs = sum(outcome.epochs for outcome in theirs)
+    their_epochs = sum(outcome.epochs for outcome in theirs) // SEEDS
     their_seconds, our_seconds = their_epochs * their_epoch_seconds, our_seconds / SEEDS
 
     original = pd.read_csv(tcga / "clam_run/expected.csv").groupby("fold")
@@ -130,9 +130,9 @@ def _hnsc_row(scratch: Path, tcga: Path) -> Row:
         ours=f"{our_seconds:.0f} s",
         ratio=their_seconds / our_seconds,
         target="4x",
-        agreement=f"AUC {our_auc:.3f} over {SEEDS} seeds, against {their_auc:.3f} for the baseline "
-        f"and {original_auc:.3f} for the original CLAM",
-        agrees=bool(our_auc >= (their_auc + original_auc) / 2 - AUC_TOLERANCE),
+        agreement=f"AUC {our_auc:.3f} against {their_auc:.3f}, each over {SEEDS} seeds; one run of the "
+        f"original CLAM gave {original_auc:.3f}",
+        agrees=bool(our_auc >= their_auc - AUC_TOLERANCE),
     )
 
 

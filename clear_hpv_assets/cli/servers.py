@@ -32,7 +32,7 @@ def serve(layout: Layout, port: int, mlflow_port: int, manual: bool) -> None:
     commands = {"Dagster": (port, ["dagster", "dev", "--log-level", "warning"])}
     _refuse_if_taken(port, "--port")
     set_up(layout)
-    if not server_uri():
+    if not server_uri(layout):
         _refuse_if_taken(mlflow_port, "--mlflow-port")
         open_registry(layout)
         store = ["--backend-store-uri", tracking_uri(layout), "--no-serve-artifacts"]

@@ -1,8 +1,13 @@
 """Assets are partitioned by cohort, or by cohort and fold. Both sets follow the study."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import dagster as dg
 
-from clear_hpv_assets.cohorts.file import cohort_files
+from clear_hpv_assets.cohorts.file import cohort_files, load_cohort
+from clear_hpv_assets.cohorts.folds import clam_files
+from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.store.layout import Layout
 
 COHORTS = dg.DynamicPartitionsDefinition(name="cohort")
@@ -21,7 +26,14 @@ def sync_cohorts(instance: dg.DagsterInstance, layout: Layout) -> None:
     instance.add_dynamic_partitions("cohort", names)
     for removed in set(instance.get_dynamic_partitions("cohort")) - set(names):
         instance.delete_dynamic_partition("cohort", removed)
-    ensure_folds(instance, USUAL_FOLDS)
+    ensure_folds(instance, max([USUAL_FOLDS, *_fold_counts(layout)]))
+
+
+def _fold_counts(layout: Layout) -> Iterator[int]:
+    for path in cohort_files(layout.cohorts).values():
+        with suppress(UserError):
+            cohort = load_cohort(path)
+            yield len(clam_files(cohort.clam_run)) if cohort.clam_run else cohort.folds
 
 
 def ensure_folds(instance: dg.DagsterInstance, count: int) -> None:

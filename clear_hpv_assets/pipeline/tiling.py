@@ -47,7 +47,9 @@ def tile_slides(runtime: Runtime, slides: list[Slide], settings: TileSettings) -
 def slide_task(member: Member, output: Path, work: Callable[[Path], Record], size: int = 1) -> Task:
     """A task that fills `output` by `work`, or stores why this one slide cannot be used."""
     path = member.contents[0].source.path
-    crashed = partial(_fail, f"Reading {path} crashed the process. The file may be damaged.")
+    crashed = partial(
+        _fail, f"Reading {path} crashed the process: a damaged file, or too little memory."
+    )
     return Task(
         str(path),
         partial(_store, member, output, work),

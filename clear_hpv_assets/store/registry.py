@@ -24,28 +24,30 @@ _PATH_COLUMNS = [
 ]
 
 
-def server_uri() -> str | None:
-    return os.environ.get("MLFLOW_TRACKING_URI") or None
+def server_uri(layout: Layout) -> str | None:
+    # `mlflow.set_tracking_uri` sets the variable too, also when it is given the study's own store.
+    named = os.environ.get("MLFLOW_TRACKING_URI")
+    return named if named and named != _sqlite_uri(_database(layout)) else None
 
 
 def tracking_uri(layout: Layout) -> str:
-    return server_uri() or _sqlite_uri(_database(layout))
+    return server_uri(layout) or _sqlite_uri(_database(layout))
 
 
 def registry_identity(layout: Layout) -> str | None:
     """Differs between stores, and stays when a study is moved."""
-    return server_uri() or read_json(_record(layout), {}).get("id")
+    return server_uri(layout) or read_json(_record(layout), {}).get("id")
 
 
 def artifact_location(layout: Layout) -> str | None:
     """None where the server decides."""
-    return None if server_uri() else (layout.mlflow / "artifacts").as_uri()
+    return None if server_uri(layout) else (layout.mlflow / "artifacts").as_uri()
 
 
 def open_registry(layout: Layout) -> "MlflowClient":
     from mlflow import MlflowClient
 
-    if not server_uri():
+    if not server_uri(layout):
         with FileLock(layout.lock("mlflow")):
             if not _record(layout).exists():
                 # Made under another name: MLflow cannot resume a set-up that was cut short.

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import time
+import urllib.request
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -12,6 +13,13 @@ import psutil
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def answers(url):
+    try:
+        return urllib.request.urlopen(url, timeout=30).status == 200
+    except OSError:
+        return False
 
 
 def wait_for(condition, seconds=300, pause=0.2):

@@ -11,7 +11,7 @@ from distributed import Client
 
 from clear_hpv_assets import Study
 from clear_hpv_assets.defs.runner import open_instance
-from tests.acceptance.processes import free_port, kill, running, wait_for
+from tests.acceptance.processes import answers, free_port, kill, running, wait_for
 from tests.studies import (
     COMMAND,
     QUICK,
@@ -112,6 +112,22 @@ def test_a_separate_cluster_gives_the_same_though_workers_die(study, unbroken, t
             assert run.wait(600) == 0
     assert list(failed := study.failed_slides("a")) == ["crasher"]
     assert "crashed" in failed["crasher"]
+
+
+def test_models_go_to_a_named_mlflow_server_once_it_answers(unbroken, tmp_path):
+    study = copy_of(unbroken, tmp_path / "study")
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    there = {"cwd": study.layout.root, "env": os.environ | {"MLFLOW_TRACKING_URI": address}}
+    result = subprocess.run([COMMAND, "run"], capture_output=True, text=True, **there)
+    assert result.returncode == 1
+    assert "Check MLFLOW_TRACKING_URI" in result.stderr
+    assert_same_results(study, unbroken)
+
+    server = [DASK.with_name("mlflow"), "server", "--host", "127.0.0.1", "--port", port]
+    with running(*server, "--workers", 1, cwd=tmp_path, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false"):
+        wait_for(lambda: answers(f"{address}/health"))
+        subprocess.run([COMMAND, "run"], check=True, **there)
+    assert len(list(tmp_path.glob("mlartifacts/**/backbone.safetensors"))) == 8
 
 
 def test_a_full_disk_is_named_and_the_run_goes_on_afterwards(study, unbroken):

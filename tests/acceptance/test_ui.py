@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from clear_hpv_assets import Study
-from tests.acceptance.processes import family, free_port, is_alive, running, wait_for
+from tests.acceptance.processes import answers, family, free_port, is_alive, running, wait_for
 from tests.studies import COMMAND, stored, values, write_slide_cohort
 
 pytestmark = pytest.mark.slow
@@ -41,13 +41,6 @@ def connections(process):
     with suppress(psutil.NoSuchProcess):
         return process.net_connections()
     return []
-
-
-def answers(url):
-    try:
-        return urllib.request.urlopen(url, timeout=30).status == 200
-    except OSError:
-        return False
 
 
 def graphql(server, query):
