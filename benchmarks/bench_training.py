@@ -130,8 +130,8 @@ def _hnsc_row(scratch: Path, tcga: Path) -> Row:
         ours=f"{our_seconds:.0f} s",
         ratio=their_seconds / our_seconds,
         target="4x",
-        agreement=f"AUC {our_auc:.3f} against {their_auc:.3f}, each over {SEEDS} seeds; one run of the "
-        f"original CLAM gave {original_auc:.3f}",
+        agreement=f"AUC {our_auc:.3f} against {their_auc:.3f}, each over {SEEDS} seeds; one run "
+        f"of the original CLAM gave {original_auc:.3f}",
         agrees=bool(our_auc >= their_auc - AUC_TOLERANCE),
     )
 
