@@ -28,14 +28,15 @@ def add_cohort(
         raise UserError(f"{name!r} cannot name a cohort. Use letters and digits, joined by - or _.")
     if existing := cohort_files(layout.cohorts).get(name):
         raise UserError(f"{existing} is already there. Edit it, or choose another name.")
-    if scored_by:
-        open_cohort(layout, scored_by)
+    training = open_cohort(layout, scored_by).labels if scored_by else None
     folder = features or slides
     if folder is None:
         raise UserError("Give the cohort's folder with --slides or --features.")
     sources = (find_feature_files if features else find_slides)(folder)
     slide_ids = [source.slide_id for source in sources]
-    proposal = propose_cohort_file(path, slides, features, labels, slide_ids, scored_by)
+    proposal = propose_cohort_file(
+        path, slides, features, labels, slide_ids, scored_by, training.label if training else None
+    )
     set_up(layout)
     write_text(path, proposal.text)
     click.echo(proposal.text)

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,9 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except UserError as error:
             raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Finished work is kept: run again to go on.", err=True)
+            ctx.exit(128 + signal.SIGINT)
         except PermissionError as error:
             message = (
                 f"You lack permission for {error.filename}. Ask for it, or use another folder."

@@ -42,7 +42,7 @@ def _cell(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
-        return f"{value:.3f}" if value == 0 or abs(value) >= 0.001 else f"{value:.1e}"
+        return f"{value:.3f}" if value == 0 or abs(value) >= 0.0005 else f"{value:.1e}"
     if isinstance(value, list) and len(value) > _SHOWN_VALUES and isinstance(value[0], float):
         return f"[{', '.join(map(_cell, value[:_SHOWN_VALUES]))}, ... {len(value)} values]"
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))

@@ -5,14 +5,18 @@ import sys
 from typing import Any
 
 import click
+from rich.filesize import decimal
 
 from clear_hpv_assets.cli.output import write_records
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.pipeline.headlines import headline_rows
-from clear_hpv_assets.pipeline.preflight import size_text
 from clear_hpv_assets.study import Study
 
 _BAR_WIDTH = 12
+_KEY = """
+backbone is the model itself. The methods predict from concept fractions alone, and agreement
+is how often they decide as it does. mean_vector and site are references that it should beat.
+"""
 
 
 def show_results(study: Study, names: list[str]) -> None:
@@ -21,13 +25,14 @@ def show_results(study: Study, names: list[str]) -> None:
         low, high = row.pop("low"), row.pop("high")
         if low is not None:
             row["auc"] = f"{row['auc']:.3f} ({low:.2f} to {high:.2f})"
-    click.echo("\nHeld-out slides; means over folds, with 95% intervals.\n", err=True)
+    click.echo("\nHeld-out slides; means over folds, with 95% intervals where defined.\n", err=True)
     write_records(rows)
-    click.echo(err=True)
+    click.echo(_KEY, err=True)
     for name in names:
         if failed := study.failed_slides(name):
             click.echo(
-                f"{name}: {len(failed)} slides failed; `clear-hpv status` says why.", err=True
+                f"{name}: {len(failed)} of its slides failed; `clear-hpv status` says why.",
+                err=True,
             )
         click.echo(f"Report: {study.layout.report(name)}", err=True)
 
@@ -75,9 +80,9 @@ def show_predictions(rows: list[dict[str, Any]], form: str) -> None:
 
 
 def show_unused(sizes: dict[str, int], deleted: bool) -> None:
-    if sizes:
-        write_records([{"unused": kind, "size": size_text(n)} for kind, n in sorted(sizes.items())])
-    total = size_text(sum(sizes.values()))
+    if sizes and not deleted:
+        write_records([{"unused": kind, "size": decimal(n)} for kind, n in sorted(sizes.items())])
+    total = decimal(sum(sizes.values()))
     freed = f"Freed {total}." if deleted else f"`clear-hpv clean --delete` frees these {total}."
     click.echo(freed if sizes else "Everything stored is in use.", err=True)
 
@@ -98,7 +103,7 @@ def _show_prediction(row: dict[str, Any]) -> None:
         each for each in row["concepts"] if each["method"] == row["concepts"][0]["method"]
     ]:
         largest = max(abs(each["contribution"]) for each in concepts) or 1
-        click.echo()
+        click.echo("\nEach concept's share of the tiles (plain) and of the attention:")
         write_records([each | {"": _bar(each["contribution"] / largest)} for each in concepts])
     click.echo(f"\nPage: {row['page']}\n")
 

@@ -50,6 +50,7 @@ def propose_cohort_file(
     labels: Path | None,
     slide_ids: Sequence[str],
     scored_by: str | None = None,
+    training_label: str | None = None,
 ) -> Proposal:
     """The text for the cohort file `path`. Nothing is written."""
     check_name(path)
@@ -59,7 +60,7 @@ def propose_cohort_file(
         lines.append(_Line("scored_by", scored_by, "the cohort whose models score this one"))
     if labels:
         lines.append(_Line("labels.table", _path_from(path, labels)))
-        lines += _column_lines(_read_columns(labels), slide_ids)
+        lines += _column_lines(_read_columns(labels), slide_ids, training_label)
     elif not scored_by:
         lines.append(_Line("labels.table", None, "the CSV, TSV or xlsx file that holds the labels"))
         lines.append(_Line("labels.slide", None, "its column of slide ids"))
@@ -114,7 +115,7 @@ def _read_columns(path: Path) -> Columns:
     return {name: [row[i] for row in table.rows] for i, name in enumerate(table.header) if name}
 
 
-def _column_lines(columns: Columns, slide_ids: Sequence[str]) -> list[_Line]:
+def _column_lines(columns: Columns, slide_ids: Sequence[str], label: str | None) -> list[_Line]:
     # A column of few values is a category, even if file names happen to start with them.
     ids = {name: cells for name, cells in columns.items() if 3 * len(set(cells)) >= len(cells)}
     by_slide = {name: _n_named(cells, slide_ids) for name, cells in ids.items()}
@@ -150,6 +151,8 @@ def _column_lines(columns: Columns, slide_ids: Sequence[str]) -> list[_Line]:
             _Line("labels.slide", None, asked),
             _Line("labels.patient", None, f"the column of patient ids, {choices}"),
         ]
+    if label and label in columns:  # The training cohort's label column, under the same name.
+        return lines + _label_lines({label: columns[label]})
     taken = {line.value for line in lines}
     return lines + _label_lines({name: columns[name] for name in columns if name not in taken})
 
@@ -159,8 +162,9 @@ def _label_lines(columns: Columns) -> list[_Line]:
     few = [name for name in counts if 0 < len(counts[name]) <= _MOST_LABEL_VALUES]
     likely = [name for name in few if _is_named(name, _LABEL_NAME) or len(columns) == 1]
     if len(likely) != 1:
+        # Columns of two values first, as a label most likely is.
+        likely = likely or sorted(few, key=lambda name: len(counts[name]) != 2)
         options = listing((f"{name!r}: {describe_counts(counts[name])}" for name in likely), 3)
-        options = options or listing(map(repr, few))
         hint = f", perhaps {options}" if options else ""
         return [
             _Line("labels.label", None, f"the column to predict{hint}"),

@@ -1,8 +1,7 @@
 """What Dagster hands to the assets."""
 
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from logging import Logger
 
@@ -11,10 +10,9 @@ from pydantic import Field
 
 from clear_hpv_assets.defs.liveness import signs_of_life
 from clear_hpv_assets.pipeline.runtime import Runtime
+from clear_hpv_assets.pipeline.terminal import progress_lines
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.setup import set_up
-
-_SECONDS_BETWEEN_LOGS = 30
 
 
 @dataclass(frozen=True)
@@ -26,21 +24,9 @@ class LogDisplay:
     def say(self, message: str) -> None:
         self.log.warning(message)
 
-    @contextmanager
-    def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        start = logged = time.monotonic()
-        done = 0
-
-        def advance(amount: int) -> None:
-            nonlocal done, logged
-            done += amount
-            if (now := time.monotonic()) - logged > _SECONDS_BETWEEN_LOGS:
-                minutes = (now - start) * (total - done) / done / 60
-                self.log.info(f"{title}: {done / total:.0%}, about {minutes:.0f} minutes left.")
-                logged = now
-
+    def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
         self.log.info(f"{title}.")
-        yield advance
+        return nullcontext(progress_lines(self.log.info, title, total))
 
 
 class StudyRuntime(dg.ConfigurableResource[Runtime]):

@@ -62,7 +62,8 @@ class Repository:
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return (
                 f"Hugging Face refuses the encoder {self.hub_id} (HTTP {status}). Ask for access "
-                f"at https://huggingface.co/{self.hub_id} and then log in with `hf auth login`"
+                f"at https://huggingface.co/{self.hub_id} and then log in with `hf auth login`, or "
+                "set `encoder` to an open one from `clear-hpv encoders`"
             )
         if status == HTTPStatus.NOT_FOUND:
             return self._missing()

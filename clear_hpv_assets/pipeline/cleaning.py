@@ -15,6 +15,8 @@ from clear_hpv_assets.store.files import delete
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import load_publication
 
+_KINDS = {"embeddings": "embeddings", "tiles": "tiles and masks", "reports": "reports"}
+
 
 def clean(layout: Layout, really: bool) -> dict[str, int]:
     """The bytes that nothing uses, by kind. They are deleted if `really`.
@@ -38,7 +40,8 @@ def clean(layout: Layout, really: bool) -> dict[str, int]:
         sizes: dict[str, int] = {}
         for path in unused:
             size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
-            sizes[path.parent.name] = sizes.get(path.parent.name, 0) + size
+            kind = _KINDS.get(path.parent.name, "earlier results and working files")
+            sizes[kind] = sizes.get(kind, 0) + size
             if really:
                 delete(path)
         return sizes

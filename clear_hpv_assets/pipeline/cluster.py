@@ -69,6 +69,8 @@ def _local_cluster() -> Iterator[SpecCluster]:
     }
     # Mapped bags count as a worker's memory though the system can drop them, hence no limit.
     shared = _LOOPBACK | {"memory_limit": 0, "silence_logs": logging.CRITICAL}
+    # Ctrl-C reaches the workers too. They wait to be closed, or each would print a traceback.
+    shared["preload"] = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
     with (
         dask.config.set(settings),
         _leaving_the_caller_alone(),

@@ -90,9 +90,7 @@ def take_in(layout: Layout, cohort: Cohort) -> Intake:
     listing_key = listing.key()
     roster = build_roster(cohort, list(listing.primary))
     members = identify(layout, roster.entries, listing)
-    refuse_duplicates(
-        roster.entries, {m.entry.slide_id: m.contents[0].digest for m in members if m.contents}
-    )
+    refuse_copies(members)
     clam_folds = clam_files(cohort.clam_run) if cohort.clam_run else []
     return Intake(
         cohort=cohort,
@@ -144,6 +142,11 @@ def identify(layout: Layout, entries: Sequence[Entry], listing: Listing) -> list
             usable = [each if isinstance(each, Content) else None for each in (slide, bag)]
             members.append(Member(entry, usable[0], usable[1] if primary else None))
     return members
+
+
+def refuse_copies(members: Sequence[Member]) -> None:
+    digest_of = {m.entry.slide_id: m.contents[0].digest for m in members if m.contents}
+    refuse_duplicates([member.entry for member in members], digest_of)
 
 
 def encoder_pin(layout: Layout, settings: EncoderSettings) -> Path:

@@ -5,13 +5,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from rich.filesize import decimal
+
 from clear_hpv_assets.cohorts.clam_splits import learned_elsewhere, unusable_split_ids
 from clear_hpv_assets.cohorts.folds import make_folds
 from clear_hpv_assets.cohorts.roster import (
     Entry,
     Roster,
     build_roster,
-    refuse_duplicates,
     refuse_shared_patients,
 )
 from clear_hpv_assets.cohorts.settings import Cohort
@@ -19,7 +20,7 @@ from clear_hpv_assets.cohorts.values import value_key
 from clear_hpv_assets.errors import SlideError, UserError, listing
 from clear_hpv_assets.features.settings import Encoder
 from clear_hpv_assets.pipeline.checks import refuse_mixed
-from clear_hpv_assets.pipeline.intake import encoder_pin, identify
+from clear_hpv_assets.pipeline.intake import encoder_pin, identify, refuse_copies
 from clear_hpv_assets.pipeline.slide_outputs import Slide, look_up
 from clear_hpv_assets.pipeline.survey import Listing, list_files, open_cohort
 from clear_hpv_assets.store.layout import Layout
@@ -30,8 +31,6 @@ _BYTES_PER_VALUE = 2
 
 @dataclass
 class Findings:
-    """What `check` saw. Whatever would stop the run is raised instead."""
-
     facts: dict[str, str] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
     """By slide id, why it will be left out."""
@@ -43,28 +42,43 @@ class Findings:
 
 
 def check_cohort(layout: Layout, name: str) -> Findings:
+    """Raises whatever would stop the run: all of it at once, under the findings."""
     cohort = open_cohort(layout, name)
     files = list_files(cohort)
     roster = build_roster(cohort, list(files.primary))
     findings = Findings(_table_facts(cohort, files, roster))
-    check_roster(layout, cohort, roster.entries, roster.positive_name)
+    problems = []
+    for check in (
+        lambda: check_roster(layout, cohort, roster.entries, roster.positive_name),
+        lambda: _check_files(layout, cohort, roster, files, findings),
+    ):
+        try:
+            check()
+        except UserError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("\n\n".join([*problems, f"What was found for {findings.text(name)}"]))
+    return findings
 
+
+def _check_files(
+    layout: Layout, cohort: Cohort, roster: Roster, files: Listing, findings: Findings
+) -> None:
     encoder = None
     if not cohort.features and (pin := encoder_pin(layout, cohort.encoder)).exists():
         encoder = Encoder.model_validate_json(pin.read_bytes())
     elif not cohort.features:
-        _check_access(cohort)
+        from clear_hpv_assets.features.encoders import check_access
+
+        check_access(cohort.encoder)
     members = identify(layout, roster.entries, files)
-    refuse_duplicates(
-        roster.entries, {m.entry.slide_id: m.contents[0].digest for m in members if m.contents}
-    )
+    refuse_copies(members)
     slides = [look_up(layout, member, cohort.tiles, encoder) for member in members]
     findings.unusable = {slide.id: slide.failure for slide in slides if slide.failure}
     to_do = [s for s in slides if s.member.contents and not s.failure and not s.embedded()]
     inspect = _inspect_features if cohort.features else _inspect_slides
     new_values = inspect(cohort, slides, to_do, findings)
     _check_space(layout, cohort, slides, new_values, findings)
-    return findings
 
 
 def check_roster(layout: Layout, cohort: Cohort, entries: list[Entry], positive: str) -> None:
@@ -100,8 +114,9 @@ def _table_facts(cohort: Cohort, files: Listing, roster: Roster) -> dict[str, st
     if cohort.labels:
         for label, name in [(True, roster.positive_name), (False, roster.negative_name)]:
             own = [entry.patient_id for entry in entries if entry.label is label]
-            side = "positive" if label else "negative"
-            facts[side] = f"{len(own)} slides of {len(set(own))} patients ({name})"
+            facts["positive" if label else "negative"] = (
+                f"{name}; slides: {len(own)}, patients: {len(set(own))}"
+            )
         unlabelled = [entry.slide_id for entry in entries if entry.label is None]
         facts["without a row"] = _some([s for s in unlabelled if s not in roster.clinical])
         facts["without a label"] = _some([s for s in unlabelled if s in roster.clinical])
@@ -113,12 +128,6 @@ def _table_facts(cohort: Cohort, files: Listing, roster: Roster) -> dict[str, st
 
 def _some(names: list[str]) -> str:
     return f"{len(names)}: {listing(names, 3)}" if names else "none"
-
-
-def _check_access(cohort: Cohort) -> None:
-    from clear_hpv_assets.features.encoders import check_access
-
-    check_access(cohort.encoder)
 
 
 def _inspect_slides(
@@ -154,9 +163,9 @@ def _inspect_slides(
         sample = to_do[:: -(-len(to_do) // _SLIDES_SAMPLED)]
         n_tiles = sum(pool.map(tile_count, sample)) * len(to_do) // len(sample)
 
-    from clear_hpv_assets.features.encoders import output_width, tiles_per_second
+    from clear_hpv_assets.features.encoders import check_access, output_width, tiles_per_second
 
-    _check_access(cohort)
+    check_access(cohort.encoder)
     width, seconds = output_width(cohort.encoder), n_tiles / tiles_per_second(cohort.encoder)
     found.facts["to embed"] = f"{len(to_do)} slides, about {n_tiles:,} tiles"
     found.facts["encoder"] = f"{cohort.encoder.name}, available, {width} values per tile"
@@ -193,18 +202,14 @@ def _check_space(
     passing = 0 if cohort.scored_by else 1.5 * (stored + new_values) * _BYTES_PER_VALUE
     free = shutil.disk_usage(layout.results).free
     found.facts["disk"] = (
-        f"about {size_text(kept)} more to keep, {size_text(passing)} while it runs; "
-        f"{size_text(free)} free"
+        f"about {decimal(kept)} more to keep, {decimal(round(passing))} while it runs; "
+        f"{decimal(free)} free"
     )
     if kept > free:
         raise UserError(
-            f"The cohort {cohort.name!r} needs about {size_text(kept)}, and {layout.results} has "
-            f"{size_text(free)} free. Make room (see `clear-hpv clean`), or move the study."
+            f"The cohort {cohort.name!r} needs about {decimal(kept)}, and {layout.results} has "
+            f"{decimal(free)} free. Make room (see `clear-hpv clean`), or move the study."
         )
-
-
-def size_text(n_bytes: float) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.0f} MB"
 
 
 def _duration(seconds: float) -> str:

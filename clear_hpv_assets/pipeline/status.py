@@ -99,13 +99,13 @@ def _next_need(layout: Layout, name: str, look_at_files: bool) -> Need | None:
     if intake is None:
         return Need(Stage.PREPARE, "not run yet", key)
     if intake.definition != definition:
-        return Need(Stage.PREPARE, "its cohort file or a table has changed", key)
+        return Need(Stage.PREPARE, "its settings or a table have changed", key)
     if look_at_files and list_files(cohort).key() != intake.listing:
         return Need(Stage.PREPARE, "slides were added, replaced or removed", key)
 
     plan = Plan(layout, intake)
     if waiting := sum(slide.needs_tiles or slide.needs_embedding for slide in plan.slides):
-        return Need(Stage.PREPARE, f"{waiting} of {len(plan.slides)} slides to embed", key)
+        return Need(Stage.PREPARE, f"{waiting} of its slides to embed", key)
     if not plan.splits.exists():
         return Need(Stage.PREPARE, "its folds are to be made", key)
     lacking = {u.fold for u in plan.units if not all(getattr(u, s).exists() for s in UNIT_STEPS)}

@@ -1,5 +1,6 @@
 """Messages and progress bars on standard error."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -14,23 +15,40 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+_SECONDS_BETWEEN_LINES = 15
 _A_WEEK = 7 * 24 * 3600
 
 
-def plain_console(stderr: bool = False) -> Console:
-    """Users' text is never read as markup."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+def progress_lines(write: Callable[[str], object], title: str, total: int) -> Callable[[int], None]:
+    """Progress for a log, where no bar can move: a line now and then."""
+    start = written = time.monotonic()
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done, written
+        done += amount
+        if (now := time.monotonic()) - written > _SECONDS_BETWEEN_LINES:
+            minutes = (now - start) * (total - done) / done / 60
+            write(f"{title}: {done / total:.0%}, about {minutes:.1f} minutes left.")
+            written = now
+
+    return advance
 
 
 class Terminal:
     def __init__(self) -> None:
-        self._console = plain_console(stderr=True)
+        # Users' text is never read as markup.
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
     def say(self, message: str) -> None:
         self._console.print(message, soft_wrap=True)
 
     @contextmanager
     def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+        if not (self._console.is_terminal or self._console.is_jupyter):
+            self.say(f"  {title}.")
+            yield progress_lines(self.say, f"  {title}", total)
+            return
         columns = [
             TextColumn("  {task.description:<26}"),
             BarColumn(24),

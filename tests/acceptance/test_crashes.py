@@ -1,6 +1,7 @@
 """Killed processes, a second run, a cluster and a full disk change no number."""
 
 import os
+import signal
 import subprocess
 from contextlib import ExitStack
 from pathlib import Path
@@ -71,6 +72,21 @@ def test_kill_9_in_each_long_step_loses_nothing(study, unbroken):
     assert_same_results(study, unbroken)
     failure, success = dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.SUCCESS
     assert statuses(study) == [failure, success, failure, failure, success, success]
+
+
+def test_ctrl_c_ends_a_run_with_one_line(study):
+    options = {"cwd": study.layout.root, "stderr": subprocess.PIPE, "text": True}
+    # As in a terminal, even where this test's own shell has SIGINT ignored.
+    with subprocess.Popen(
+        ["env", "--default-signal=INT", COMMAND, "run"], start_new_session=True, **options
+    ) as run:
+        wait_for(lambda: stored(study, "embeddings") or run.poll() is not None, pause=0.005)
+        os.killpg(run.pid, signal.SIGINT)
+        messages = run.communicate(timeout=120)[1]
+    assert run.returncode == 130
+    assert "Traceback" not in messages
+    assert "Finished work is kept" in messages
+    assert study.failed_slides("a") == {}
 
 
 def test_two_runs_at_once_both_finish(study, unbroken):

@@ -51,7 +51,7 @@ def test_add_writes_a_file_that_check_accepts(cli, tmp_path):
         cli(study, "add", "new", "--features", data, "--labels", data / "labels.csv").exit_code == 0
     )
     lines = [" ".join(line.split()) for line in cli(study, "check", "new").stdout.splitlines()]
-    assert "positive 10 slides of 10 patients (HPV+)" in lines
+    assert "positive HPV+; slides: 10, patients: 10" in lines
     assert "without a row 1: stray" in lines
     assert any(line.startswith("rows without a file 1:") and "s020" in line for line in lines)
 

@@ -15,7 +15,7 @@ from tests.studies import TELLING, planted_tissues, values
 
 def test_every_view_has_rows_of_its_declared_types(finished):
     with finished.connect() as connection:
-        empty = {t.name for t in TABLES if not connection.execute(f"FROM {t.name}").fetchone()}
+        empty = {t.name for t in TABLES if not connection.sql(f"FROM {t.name} LIMIT 1").fetchall()}
         types = {
             t: [row[1] for row in connection.sql(f"DESCRIBE {t.name}").fetchall()] for t in TABLES
         }

@@ -55,6 +55,7 @@ def write_cohort(
     slides = pd.DataFrame({"slide_id": list(labels), "patient_id": list(labels)})
     slides = slides.assign(label=pd.array(list(labels.values()), "boolean"), status="ok", n_tiles=n)
     slides = slides.assign(reason=None, mpp=None, site=None, focus=None, ink=None)
+    slides = slides.assign(n_inked=None, n_blurred=None)
     broken = {"slide_id": "broken", "status": "failed", "reason": "<b>it will not open</b>"}
     write_columns(folder, schemas.SLIDES, pd.concat([slides, pd.DataFrame([broken])]))
     tested = [
