@@ -151,7 +151,7 @@ TILES = Table(
 )
 EMBEDDINGS = Table(
     "embeddings",
-    "Each tile's vector. Filter by `slide_id` to read only that slide.",
+    "Each tile's vector. Filter by `cohort` and `slide_id` to read only that slide.",
     (_SLIDE, _TILE, Column("embedding", "FLOAT[]", "the encoder's output")),
     Kind.PER_SLIDE,
 )
