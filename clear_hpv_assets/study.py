@@ -115,7 +115,7 @@ class Study:
                     has_results=name in shown and shown[name].key is not None,
                     n_embedded=sum(slide.embedded() is not None for slide in slides),
                     n_excluded=sum(slide.entry.excluded is not None for slide in slides),
-                    failed=self.failed_slides(name),
+                    failed=_failures(slides),
                     notice=set_aside_notice(self.layout, shown[name]) if name in shown else None,
                 )
             )
@@ -200,7 +200,7 @@ class Study:
 
     def failed_slides(self, cohort: str) -> dict[str, str]:
         """By slide id, why it could not be used."""
-        return {slide.id: slide.failure for slide in self._slides(cohort) if slide.failure}
+        return _failures(self._slides(cohort))
 
     def _slides(self, cohort: str) -> list[Slide]:
         intake = load_intake(self.layout.states / cohort)
@@ -235,3 +235,7 @@ class Study:
             run_stage(runtime, name, need)
             tried.append(need)
         refresh_database(self.layout)
+
+
+def _failures(slides: list[Slide]) -> dict[str, str]:
+    return {slide.id: slide.failure for slide in slides if slide.failure}

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from numpy.typing import DTypeLike, NDArray
 
 from clear_hpv_assets.store.files import atomic_path
+from clear_hpv_assets.store.tables import count_rows
 
 _BLOCK_TILES = 2048
 
@@ -44,7 +45,7 @@ def read_embeddings(path: Path) -> NDArray:
 def count_embeddings(path: Path) -> int | None:
     """None if the file is gone or cut short."""
     try:
-        return int(pq.read_metadata(path).num_rows)
+        return count_rows(path)
     except (FileNotFoundError, pa.ArrowInvalid):
         return None
 

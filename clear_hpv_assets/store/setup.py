@@ -41,9 +41,8 @@ def open_study(layout: Layout) -> None:
     # Set before MLflow loads, here and in every process that this one starts.
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault(
-        "MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3"
-    )  # Seconds to give up, not minutes.
+    # Give up on a server that is down in seconds, not minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     stated = read_json(layout.results / "format.json", {}).get("format_version", FORMAT_VERSION)
     if stated != FORMAT_VERSION:
