@@ -34,3 +34,8 @@ def naming_a_full_disk() -> Iterator[None]:
                 "run again."
             ) from error
         raise
+
+
+def printable(text: object) -> str:
+    """A path or a message, with the bytes of a file name that are not UTF-8 spelt as escapes."""
+    return os.fsencode(str(text)).decode(errors="backslashreplace")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, JsonValue, model_validator
 
-from clear_hpv_assets.settings import Settings
+from clear_hpv_assets.settings import FINGERPRINTING, Settings
 
 EMBEDDING_VERSION = 1
 """Raise it whenever the same pixels and weights give other embeddings."""
@@ -80,4 +80,5 @@ class Encoder(Network):
 
     def identity(self) -> dict[str, JsonValue]:
         """What to fingerprint: equal for the same weights, whatever their name or origin."""
-        return self.model_dump(mode="json", include={*Network.model_fields, "weights_sha256"})
+        shaping = {*Network.model_fields, "weights_sha256"}
+        return self.model_dump(mode="json", include=shaping, context=FINGERPRINTING)

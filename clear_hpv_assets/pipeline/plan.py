@@ -15,6 +15,7 @@ from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.mil.settings import TRAINING_VERSION
 from clear_hpv_assets.pipeline.intake import Intake, load_intake
 from clear_hpv_assets.pipeline.slide_outputs import Embedded, Slide, look_up
+from clear_hpv_assets.settings import FINGERPRINTING
 from clear_hpv_assets.store.files import read_json
 from clear_hpv_assets.store.fingerprints import fingerprint
 from clear_hpv_assets.store.layout import Layout
@@ -128,7 +129,7 @@ class Plan:
         intake = self.intake
         return self._output(
             "slides",
-            self.cohort.model_dump(exclude=paths),
+            self.cohort.model_dump(exclude=paths, context=FINGERPRINTING),
             (intake.encoder, intake.clinical, intake.positive_name, intake.negative_name),
             (intake.clam_splits, {fold: each.digest for fold, each in intake.checkpoints.items()}),
             [

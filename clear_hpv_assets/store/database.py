@@ -17,7 +17,7 @@ def refresh_database(layout: Layout) -> None:
     """Rewrite the file if its views are out of date. Open clients keep the file that they have."""
     written = layout.results / ".views.json"
     with FileLock(layout.lock("database")):
-        definitions = view_definitions(layout, visible_publications(layout))
+        definitions = view_definitions(layout, visible_publications(layout), for_old_clients=True)
         if layout.database.exists() and read_json(written) == definitions:
             return
         with atomic_path(layout.database, durable=True) as partial, open_database(layout) as db:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
+from clear_hpv_assets.errors import printable
+from clear_hpv_assets.settings import FINGERPRINTING
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.layout import Layout
 
@@ -17,7 +19,7 @@ _SAMPLE_BYTES = 16_384
 
 def fingerprint(*parts: object) -> str:
     """Of anything that pydantic can write as JSON."""
-    text = json.dumps(to_jsonable_python(parts), sort_keys=True)
+    text = json.dumps(to_jsonable_python(parts, context=FINGERPRINTING), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
@@ -58,8 +60,8 @@ def _status(file: Path) -> tuple[object, ...]:
     try:
         status = file.stat()
     except OSError:
-        return (str(file),)
-    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return (printable(file),)
+    return printable(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _hash_whole(path: Path) -> str:

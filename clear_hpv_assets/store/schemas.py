@@ -32,6 +32,11 @@ class Table:
     of_model: bool = False
     """It describes the models, so an external cohort shows its training cohort's rows."""
 
+    @property
+    def stored_columns(self) -> tuple[Column, ...]:
+        from_the_view = "slide_id" if self.kind is Kind.PER_SLIDE else None
+        return tuple(column for column in self.columns if column.name != from_the_view)
+
 
 def _text(name: str, description: str) -> Column:
     return Column(name, "VARCHAR", description)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from clear_hpv_assets.store.schemas import Kind, Table
+from clear_hpv_assets.store.schemas import Table
 
 Row = dict[str, Any]
 
@@ -26,11 +26,7 @@ def table_file(folder: Path, table: Table) -> Path:
 
 
 def arrow_schema(table: Table) -> pa.Schema:
-    return pa.schema(
-        (column.name, _ARROW_TYPES[column.type])
-        for column in table.columns
-        if not (table.kind is Kind.PER_SLIDE and column.name == "slide_id")
-    )
+    return pa.schema((column.name, _ARROW_TYPES[column.type]) for column in table.stored_columns)
 
 
 def to_arrow(table: Table, columns: Mapping[str, Any]) -> pa.Table:
@@ -52,7 +48,9 @@ def write_rows(folder: Path, table: Table, rows: Iterable[Row]) -> None:
 
 def read_rows(folder: Path, table: Table, most: int | None = None) -> list[Row]:
     with pq.ParquetFile(table_file(folder, table)) as file:
-        return list(file.read().slice(0, most).to_pylist())
+        rows = file.read().slice(0, most).to_pylist()
+    # An earlier version may have written fewer columns.
+    return [dict.fromkeys(arrow_schema(table).names) | row for row in rows]
 
 
 def count_rows(path: Path) -> int:

@@ -8,7 +8,7 @@ import duckdb
 
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import Publication, visible_publications
-from clear_hpv_assets.store.schemas import FOLD_CONCEPTS, TABLES, Kind, Table
+from clear_hpv_assets.store.schemas import FOLD_CONCEPTS, TABLES, Column, Kind, Table
 
 
 def connect(
@@ -29,7 +29,9 @@ def open_database(layout: Layout) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill})
 
 
-def view_definitions(layout: Layout, publications: Mapping[str, Publication]) -> str:
+def view_definitions(
+    layout: Layout, publications: Mapping[str, Publication], for_old_clients: bool = False
+) -> str:
     files = {name: publication.files(layout) for name, publication in publications.items()}
     for name, publication in publications.items():
         if publication.scored_by and publication.folders:
@@ -38,10 +40,9 @@ def view_definitions(layout: Layout, publications: Mapping[str, Publication]) ->
 
     statements = []
     for table in TABLES:
-        nothing = ", ".join(f'NULL::{c.type} AS "{c.name}"' for c in table.columns)
-        selects = [f"SELECT NULL::VARCHAR AS cohort, {nothing} WHERE false"]
+        selects = [f"SELECT NULL::VARCHAR AS cohort, {_no_rows(table.columns)}"]
         for name, publication in publications.items():
-            if rows := _rows(layout, table, publication, files[name]):
+            if rows := _rows(layout, table, publication, files[name], for_old_clients):
                 selects.append(f"SELECT {literal(name)} AS cohort, {rows}")
         union = " UNION ALL BY NAME " if table.kind is Kind.OPEN else " UNION ALL "
         statements.append(f"CREATE VIEW {table.name} AS {union.join(selects)};")
@@ -53,7 +54,11 @@ def literal(text: object) -> str:
 
 
 def _rows(
-    layout: Layout, table: Table, publication: Publication, files: Mapping[Table, list[Path]]
+    layout: Layout,
+    table: Table,
+    publication: Publication,
+    files: Mapping[Table, list[Path]],
+    for_old_clients: bool,
 ) -> str | None:
     """One cohort's columns and FROM clause, or None if it has no such rows."""
     if table.kind is Kind.PER_SLIDE:
@@ -62,15 +67,17 @@ def _rows(
             return None
         paths = [layout.outputs / file for file in slides.values()]
         index = f"SELECT unnest({_list(slides)}) AS slide_id, unnest({_list(paths)}) AS file"
-        source = _parquet(dict.fromkeys(paths), ", filename = true")
+        # Only a recent DuckDB can fill in missing columns without opening every slide's file.
+        read = _read if for_old_clients else _read_lazily
+        source = read(table, dict.fromkeys(paths), "filename = true")
         join = f"JOIN ({index}) i ON t.filename = i.file"
         return f"{_columns(table, slide_id='i.slide_id')} FROM {source} t {join}"
     if not files[table]:
         return None
-    source = _parquet(files[table])
+    source = _read(table, files[table])
     if table.kind is Kind.ALIGNED:
         join = (
-            f"JOIN {_parquet(files[FOLD_CONCEPTS])} a ON t.fold = a.fold "
+            f"JOIN {_read(FOLD_CONCEPTS, files[FOLD_CONCEPTS])} a ON t.fold = a.fold "
             "AND t.backbone = a.backbone AND t.method = a.method AND t.concept = a.local_concept"
         )
         return f"{_columns(table, concept='a.concept')} FROM {source} t {join}"
@@ -81,11 +88,29 @@ def _columns(table: Table, **joined: str) -> str:
     return ", ".join(joined.get(column.name, f't."{column.name}"') for column in table.columns)
 
 
-def _parquet(paths: Iterable[Path], options: str = "") -> str:
+def _no_rows(columns: Iterable[Column]) -> str:
+    return ", ".join(f'NULL::{c.type} AS "{c.name}"' for c in columns) + " WHERE false"
+
+
+def _read(table: Table, paths: Iterable[Path], *options: str) -> str:
+    """A column that an earlier version did not write is NULL."""
+    source = _parquet(paths, "union_by_name = true", *options)
+    return f"(SELECT {_no_rows(table.stored_columns)} UNION ALL BY NAME FROM {source})"
+
+
+def _read_lazily(table: Table, paths: Iterable[Path], *options: str) -> str:
+    columns = ", ".join(
+        f"'{c.name}': {{name: '{c.name}', type: '{c.type}', default_value: NULL}}"
+        for c in table.stored_columns
+    )
+    return _parquet(paths, f"schema = MAP {{{columns}}}", *options)
+
+
+def _parquet(paths: Iterable[Path], *options: str) -> str:
     # DuckDB reads each path as a pattern, and would turn a `key=value` folder into a column.
     plain = {ord(character): f"[{character}]" for character in "[*?"}
     patterns = _list(str(path).translate(plain) for path in paths)
-    return f"read_parquet({patterns}, hive_partitioning = false{options})"
+    return f"read_parquet({patterns}, hive_partitioning = false, {', '.join(options)})"
 
 
 def _list(texts: Iterable[object]) -> str:

@@ -1,23 +1,7 @@
 import pytest
-from click.testing import CliRunner
-from distributed import LocalCluster
 
 from clear_hpv_assets import Study
-from clear_hpv_assets.cli.main import main
 from tests.studies import QUICK, copy_of, write_bags, write_cohort_file
-
-
-@pytest.fixture(scope="session")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def warm_workers(cluster, monkeypatch):
-    """One cluster for all tests, so that torch loads once."""
-    monkeypatch.setenv("CLEAR_HPV_DASK_SCHEDULER", cluster.scheduler_address)
 
 
 @pytest.fixture(scope="session")
@@ -40,14 +24,3 @@ def finished(cluster, tmp_path_factory):
 @pytest.fixture
 def study(finished, warm_workers, tmp_path):
     return copy_of(finished, tmp_path / "study")
-
-
-@pytest.fixture
-def cli():
-    def invoke(study, *arguments):
-        environment = {"CLEAR_HPV_STUDY": str(study.layout.root)}
-        return CliRunner().invoke(
-            main, [*map(str, arguments)], env=environment, catch_exceptions=False
-        )
-
-    return invoke
