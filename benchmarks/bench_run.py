@@ -14,13 +14,14 @@ import psutil
 import torch
 import yaml
 
-from benchmarks.bench_training import FOLDS, N_TILES, TELLING_SHARES, WIDTH, baseline_seconds
+from benchmarks.bench_training import FOLDS, N_TILES, WIDTH, baseline_seconds
 from benchmarks.harness import Row
 from benchmarks.planted_bags import planted_bags
 from clear_hpv_assets import Study
 
 COMMAND = Path(sysconfig.get_path("scripts"), "clear-hpv")
 N_SLIDES = 100
+TELLING_SHARE = 0.005
 SCALING_FOLDS = 2
 """Folds do not share work or memory, and ten of them on 2 million tiles take half an hour."""
 LEAST_AUC = 0.98
@@ -46,7 +47,8 @@ def run(scratch: Path) -> Iterator[Row]:
     )
     theirs, ours = baseline_seconds(scratch), _run(scratch, N_TILES, FOLDS)
     yield Row(
-        f"Whole run to the report, {N_SLIDES} x {N_TILES:,} x {WIDTH:,}, {FOLDS} folds",
+        f"Whole run to the report, {N_SLIDES} x {N_TILES:,} x {WIDTH:,}, {FOLDS} folds, "
+        f"telling tissue {TELLING_SHARE:.1%}",
         f"{theirs:,.0f} s of training alone (timed epochs, scaled)",
         f"{ours.seconds:.0f} s, {ours.peak_gb:.1f} GB (all of it timed)",
         theirs / ours.seconds,
@@ -62,7 +64,7 @@ def write_study(root: Path, n_slides: int, n_tiles: int, width: int, **settings:
     with (root / "labels.csv").open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["id", "label"])
-        bags = planted_bags(n_slides, n_tiles, width, TELLING_SHARES[0])
+        bags = planted_bags(n_slides, n_tiles, width, TELLING_SHARE)
         for number, (bag, positive) in enumerate(bags):
             torch.save(torch.from_numpy(bag), root / "features" / f"s{number}.pt")
             table.writerow([f"s{number}", "yes" if positive else "no"])

@@ -1,6 +1,7 @@
 """A study folder, from Python. The command line is a thin layer over this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,10 +10,11 @@ import duckdb
 from filelock import FileLock
 
 from clear_hpv_assets.cohorts.file import cohort_files
-from clear_hpv_assets.errors import UserError, naming_a_full_disk
+from clear_hpv_assets.errors import UserError, naming_the_machine_s_faults
+from clear_hpv_assets.pipeline import history
 from clear_hpv_assets.pipeline.cleaning import clean, forget_failures
 from clear_hpv_assets.pipeline.intake import load_intake
-from clear_hpv_assets.pipeline.names import give_name, set_aside_notice, with_names
+from clear_hpv_assets.pipeline.names import give_name, names_notice, with_names
 from clear_hpv_assets.pipeline.plan import Plan, Trained
 from clear_hpv_assets.pipeline.preflight import Findings, check_cohort
 from clear_hpv_assets.pipeline.runtime import Runtime
@@ -28,7 +30,7 @@ from clear_hpv_assets.pipeline.survey import open_cohort
 from clear_hpv_assets.pipeline.terminal import Terminal
 from clear_hpv_assets.store.database import publish, refresh_database
 from clear_hpv_assets.store.layout import Layout
-from clear_hpv_assets.store.publication import visible_publications
+from clear_hpv_assets.store.publication import damage_notice, visible_publications
 from clear_hpv_assets.store.registry import tracking_uri
 from clear_hpv_assets.store.setup import open_study, set_up
 from clear_hpv_assets.store.views import connect
@@ -60,7 +62,8 @@ class Study:
     def __init__(self, folder: str | Path | None = None) -> None:
         self.layout = Layout.find(folder)
         self._display = Terminal()
-        open_study(self.layout)
+        with naming_the_machine_s_faults(self.layout.root):
+            open_study(self.layout)
 
     @property
     def cohorts(self) -> list[str]:
@@ -74,21 +77,27 @@ class Study:
     def check(self, cohort: str) -> Findings:
         """Match the slides to the table, open their headers, and estimate time and space."""
         open_cohort(self.layout, cohort)
-        set_up(self.layout)
-        return check_cohort(self.layout, cohort)
+        with self._writing():
+            return check_cohort(self.layout, cohort)
 
-    def run(self, *cohorts: str, retry_failed: bool = False) -> "pd.DataFrame":
+    def run(
+        self, *cohorts: str, retry_failed: bool = False, forget_missing: bool = False
+    ) -> "pd.DataFrame":
         """Take these cohorts, or all, to their reports, and return their rows of `summary`."""
-        names = self.bring_up_to_date(cohorts, retry_failed)
+        names = self.bring_up_to_date(cohorts, retry_failed, forget_missing)
         return self.sql("FROM summary WHERE cohort IN ?", [names])
 
-    def bring_up_to_date(self, cohorts: Sequence[str], retry_failed: bool = False) -> list[str]:
+    def bring_up_to_date(
+        self, cohorts: Sequence[str], retry_failed: bool = False, forget_missing: bool = False
+    ) -> list[str]:
         """The names of the cohorts. One that fails does not stop the others, and is raised last."""
         names = in_running_order(self.layout, list(cohorts) or self.some_cohorts())
-        for name in names if retry_failed else []:
-            forget_failures(self.layout, name)
         errors: dict[str, UserError] = {}
-        with naming_a_full_disk(), Runtime(self.layout, self._display) as runtime:
+        with self._writing() as runtime:
+            for name in names if retry_failed else []:
+                forget_failures(self.layout, name)
+            for name in names if forget_missing else []:
+                history.forget_missing(self.layout, name)
             # All are checked before any is run, so that no typo waits for a day of embedding.
             for step in (self._check_if_changed, self._run_cohort):
                 for name in [name for name in names if name not in errors]:
@@ -108,22 +117,28 @@ class Study:
         for name in self.cohorts:
             need = next_need(self.layout, name, look_at_files=True)
             slides = self._slides(name)
+            to_do = need.reason if need else None
+            if need and damage_notice(self.layout, shown, [name]):
+                to_do = f"stored files are missing or damaged; {to_do}"
             statuses.append(
                 CohortStatus(
                     name,
-                    to_do=need.reason if need else None,
+                    to_do=to_do,
                     has_results=name in shown and shown[name].key is not None,
                     n_embedded=sum(slide.embedded() is not None for slide in slides),
                     n_excluded=sum(slide.entry.excluded is not None for slide in slides),
                     failed=_failures(slides),
-                    notice=set_aside_notice(self.layout, shown[name]) if name in shown else None,
+                    notice=names_notice(self.layout, shown[name]) if name in shown else None,
                 )
             )
         return statuses
 
     def connect(self) -> duckdb.DuckDBPyConnection:
         """A DuckDB connection of your own, with the views as they stand now."""
-        return connect(self.layout)
+        visible = visible_publications(self.layout)
+        if notice := damage_notice(self.layout, visible, self.cohorts):
+            self._display.say(notice)
+        return connect(self.layout, visible)
 
     def sql(self, query: str, parameters: Any = None) -> "pd.DataFrame":
         with self.connect() as connection:
@@ -139,7 +154,7 @@ class Study:
     ) -> None:
         """Name a concept in SQL, the reports and the GeoJSON. An empty name removes its name."""
         training = open_cohort(self.layout, cohort).scored_by or cohort
-        with Runtime(self.layout, self._display) as runtime:
+        with self._writing() as runtime:
             with runtime.locking(training):
                 trained = Trained.load(self.layout, training)
                 if report_is_of_other_concepts(self.layout, cohort, trained.publication):
@@ -175,17 +190,14 @@ class Study:
         from clear_hpv_assets.pipeline.new_slides import predict_files
 
         paths = [Path(file).expanduser().absolute() for file in files]
-        with (
-            naming_a_full_disk(),
-            Runtime(self.layout, self._display) as runtime,
-            FileLock(self.layout.lock("run-predict")),
-        ):
+        with self._writing() as runtime, FileLock(self.layout.lock("run-predict")):
             return predict_files(runtime, trained, paths, assume_mpp)
 
     def clean(self, delete: bool = False) -> dict[str, int]:
         """The bytes that no cohort uses, by kind. They are freed only with `delete`."""
         self.some_cohorts()
-        return clean(self.layout, delete)
+        with self._writing():
+            return clean(self.layout, delete)
 
     def report(self, cohort: str | None = None) -> Path:
         """The first page of a cohort's report, by default the first training cohort's."""
@@ -214,6 +226,13 @@ class Study:
                 "`clear-hpv demo`, or name another study in CLEAR_HPV_STUDY."
             )
         return self.cohorts
+
+    @contextmanager
+    def _writing(self) -> Iterator[Runtime]:
+        with naming_the_machine_s_faults(self.layout.root):
+            set_up(self.layout)
+            with Runtime(self.layout, self._display) as runtime:
+                yield runtime
 
     def _check_if_changed(self, runtime: Runtime, name: str) -> None:
         need = next_need(self.layout, name, look_at_files=True)

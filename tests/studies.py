@@ -5,6 +5,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import torch
@@ -125,3 +126,14 @@ def assert_same_results(one, other):
 def values(study, query, *parameters):
     with study.connect() as connection:
         return [row[0] for row in connection.execute(query, parameters).fetchall()]
+
+
+def copy_bag(source, target, noise=0.0):
+    """The same tiles in another order and another tool's format."""
+    bag = torch.load(source).numpy()[::-1]
+    with h5py.File(target, "w") as file:
+        file["features"] = bag + noise * np.random.default_rng(0).normal(size=bag.shape)
+
+
+def cut_short(file):
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])

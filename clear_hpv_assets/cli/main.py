@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from clear_hpv_assets.errors import UserError, naming_a_full_disk
+from clear_hpv_assets.errors import UserError, naming_the_machine_s_faults
+from clear_hpv_assets.store.layout import Layout
 
 if TYPE_CHECKING:
     from clear_hpv_assets.study import Study
@@ -22,18 +23,13 @@ _FORMAT = click.option(
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with naming_a_full_disk():
+            with naming_the_machine_s_faults(Layout.find().root):
                 return super().invoke(ctx)
         except UserError as error:
             raise click.ClickException(str(error)) from None
         except KeyboardInterrupt:
             click.echo("\nStopped. Finished work is kept: run again to go on.", err=True)
             ctx.exit(128 + signal.SIGINT)
-        except PermissionError as error:
-            message = (
-                f"You lack permission for {error.filename}. Ask for it, or use another folder."
-            )
-            raise click.ClickException(message) from None
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -54,10 +50,10 @@ def _study() -> "Study":
     return Study()
 
 
-def _run(study: "Study", cohorts: list[str], retry_failed: bool = False) -> None:
+def _run(study: "Study", cohorts: list[str], **options: bool) -> None:
     from clear_hpv_assets.cli.summaries import show_results
 
-    show_results(study, study.bring_up_to_date(cohorts, retry_failed))
+    show_results(study, study.bring_up_to_date(cohorts, **options))
 
 
 @main.command()
@@ -103,9 +99,12 @@ def check(cohorts: tuple[str, ...]) -> None:
 @main.command()
 @click.argument("cohorts", nargs=-1)
 @click.option("--retry-failed", is_flag=True, help="Try the slides that failed again.")
-def run(cohorts: tuple[str, ...], retry_failed: bool) -> None:
+@click.option(
+    "--forget-missing", is_flag=True, help="Stop counting slides that you removed as failed."
+)
+def run(cohorts: tuple[str, ...], retry_failed: bool, forget_missing: bool) -> None:
     """Take cohorts, by default all, to their reports."""
-    _run(_study(), list(cohorts), retry_failed)
+    _run(_study(), list(cohorts), retry_failed=retry_failed, forget_missing=forget_missing)
 
 
 @main.command()
@@ -131,8 +130,8 @@ def sql(query: str, form: str) -> None:
 @click.option("--mlflow-port", default=5000, show_default=True, help="Of MLflow's UI.")
 @click.option("--manual", is_flag=True, help="Keep the sensor and the schedule from starting runs.")
 def ui(port: int, mlflow_port: int, manual: bool) -> None:
-    """Serve Dagster and MLflow on 127.0.0.1 until Ctrl-C."""
-    from clear_hpv_assets.cli.servers import serve
+    """Serve Dagster and MLflow on 127.0.0.1, behind a token, until Ctrl-C."""
+    from clear_hpv_assets.servers.supervisor import serve
 
     serve(_study().layout, port, mlflow_port, manual)
 
@@ -152,7 +151,9 @@ def report(cohort: str | None) -> None:
 @click.argument("cohort")
 @click.argument("concept")
 @click.argument("name")
-@click.option("--method", help="Whose concept it is. By default aw_h's.")
+@click.option(
+    "--method", help="Whose concept it is. By default the one that the report leads with."
+)
 @click.option("--backbone", help="By default the cohort's first.")
 def name(cohort: str, concept: str, name: str, method: str | None, backbone: str | None) -> None:
     """Name a concept. An empty name removes its name."""

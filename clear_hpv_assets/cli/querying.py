@@ -7,21 +7,19 @@ import duckdb
 
 from clear_hpv_assets.cli.output import write_rows
 from clear_hpv_assets.errors import UserError
-from clear_hpv_assets.store.layout import Layout
-from clear_hpv_assets.store.setup import open_study
-from clear_hpv_assets.store.views import connect
+from clear_hpv_assets.study import Study
 
 _TABLE_ROWS = 1000
 
 
 def run_query(query: str, form: str) -> None:
-    layout = Layout.find()
-    if not layout.results.exists():
+    study = Study()
+    if not study.layout.results.exists():
         raise UserError(
-            f"{layout.root} has no results. Run a cohort, or name the study in CLEAR_HPV_STUDY."
+            f"{study.layout.root} has no results. Run a cohort, or name the study in "
+            "CLEAR_HPV_STUDY."
         )
-    open_study(layout)
-    with connect(layout) as connection:
+    with study.connect() as connection:
         try:
             result = connection.execute(query)
             columns = [column[0] for column in result.description or []]

@@ -143,6 +143,11 @@ class Cohort(Settings):
         description="Ids that this external cohort shares with its training cohort belong to "
         "different people.",
     )
+    features_are_from_one_encoder: bool = Field(
+        default=False,
+        description="All feature files were made in one way, though they fall into groups that "
+        "share no feature space.",
+    )
     max_failed_share: float = Field(
         default=0.1,
         ge=0,

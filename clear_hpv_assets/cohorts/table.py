@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from clear_hpv_assets.cohorts import workbook
@@ -19,7 +19,12 @@ MAX_ROWS = 200_000
 MAX_COLUMNS = 5_000
 HEADER_WITHIN_ROWS = 100
 
+_MOST_LINES = 5 * MAX_ROWS
 _DELIMITERS = ",\t;|"
+_EMPTY_LINES = re.compile(r'\n(?:(?:[ \t,;|\xa0]++|"")*+\n){4}((?:[\s,;|]++|"")*+)')
+
+Lines = dict[int, str]
+"""By number, from 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +88,11 @@ def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None
     first full row. A name that is not found is reported by `Table.column`.
     """
     wanted = {_column_key(name) for name in columns}
-    delimiter, lines = None, []
+    delimiter, lines = None, {}
     if path.suffix.lower() in workbook.SUFFIXES:
         rows = _sheet_rows(path, wanted, sheet)
     else:
-        lines = io.StringIO(read_text(path, MAX_BYTES), newline=None).readlines()
+        lines = _numbered_lines(path, read_text(path, MAX_BYTES))
         delimiter = max(_DELIMITERS, key=lambda each: _fit(_first_rows(lines, each), wanted))
         rows = _text_rows(path, lines, delimiter)
     if len(rows) > MAX_ROWS or any(len(row.cells) > MAX_COLUMNS for row in rows):
@@ -121,23 +126,42 @@ def _row(number: int, cells: list[str]) -> Row:
     return Row(number, [cell.strip().strip("\ufeff\u200b\x1a") for cell in cells])
 
 
-def _parse(lines: list[str], delimiter: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    number = 1
+def _numbered_lines(path: Path, text: str) -> Lines:
+    """Less the rest of each long run of empty rows: a spreadsheet may save a million."""
+    text = io.StringIO(text, newline=None).read()
+    lines: Lines = {}
+    start, number = 0, 1
+    runs = ((run.start(1), run.end(1)) for run in _EMPTY_LINES.finditer(text))
+    for first, last in chain(runs, [(len(text), len(text))]):
+        lines.update(enumerate(islice(io.StringIO(text[start:first]), _MOST_LINES), number))
+        if len(lines) >= _MOST_LINES:
+            raise UserError(
+                f"{path} is past the limit of {MAX_ROWS:,} rows. Keep only those that are needed."
+            )
+        end = max(first, text.rfind("\n", first, last) + 1)
+        start, number = end, number + text.count("\n", start, end)
+    return lines
+
+
+def _parse(lines: Lines, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(lines.values(), delimiter=delimiter, skipinitialspace=True)
+    numbers, read = list(lines), 0
     for cells in reader:
-        row = _row(number, cells)
+        row = _row(numbers[read], cells)
         if any(row.cells):
             yield row
-        number = reader.line_num + 1
+        read = reader.line_num
 
 
-def _first_rows(lines: list[str], delimiter: str) -> list[Row]:
+def _first_rows(lines: Lines, delimiter: str) -> list[Row]:
     """Line by line, so that a quote which the wrong delimiter leaves open spoils nothing."""
-    first = (line[: csv.field_size_limit()] for line in lines if line.strip())
-    return [row for line in islice(first, HEADER_WITHIN_ROWS) for row in _parse([line], delimiter)]
+    first = (line[: csv.field_size_limit()] for line in lines.values() if line.strip())
+    return [
+        row for line in islice(first, HEADER_WITHIN_ROWS) for row in _parse({1: line}, delimiter)
+    ]
 
 
-def _text_rows(path: Path, lines: list[str], delimiter: str) -> list[Row]:
+def _text_rows(path: Path, lines: Lines, delimiter: str) -> list[Row]:
     rows: list[Row] = []
     try:
         rows.extend(islice(_parse(lines, delimiter), MAX_ROWS + 1))
@@ -210,14 +234,12 @@ def _without_comments(rows: list[Row], width: int, ids_come_first: bool) -> list
 
 
 def _refuse_swallowed_rows(
-    path: Path, rows: list[Row], lines: list[str], delimiter: str, width: int
+    path: Path, rows: list[Row], lines: Lines, delimiter: str, width: int
 ) -> None:
     """A stray quote joins rows into one, which would then hold one's id and another's label."""
     for row in rows:
-        n_breaks = (
-            sum(cell.count("\n") for cell in row.cells) if '"' in lines[row.number - 1] else 0
-        )
-        spanned = lines[row.number - 1 : row.number + n_breaks]
+        n_breaks = sum(cell.count("\n") for cell in row.cells) if '"' in lines[row.number] else 0
+        spanned = [lines.get(row.number + below, "") for below in range(n_breaks + 1)]
         if sum(line.count(delimiter) >= width - 1 for line in spanned) > 1:
             raise UserError(
                 f'{path}, row {row.number} opens a " that swallows the rows below. Close or '

@@ -37,7 +37,9 @@ def align(assignments: np.ndarray, k: int) -> Alignment:
     partners = np.array([[linear_sum_assignment(-pair)[1] for pair in row] for row in gains])
     partners[folds, folds] = np.arange(k)
     matched = np.take_along_axis(gains, partners[..., None], axis=3)
-    reference = int(matched.sum(axis=(1, 2, 3)).argmax())
+    # Example tiles come from the reference fold, so it must be one that has the most concepts.
+    n_concepts = np.array([len(np.unique(fold)) for fold in assignments])
+    reference = int(np.lexsort((-matched.sum(axis=(1, 2, 3)), -n_concepts))[0])
     local_ids = partners[reference]
 
     def aligned_overlap(f: int, g: int) -> np.ndarray:

@@ -27,12 +27,14 @@ def discover(
     k: int,
     seed: int,
     scratch: Path,
+    n_slots: int = 0,
 ) -> dict[str, Discovered]:
     """Fit each method to a fold's training side.
 
     `slides` is consumed once, and `n_tiles` gives their sizes in advance. Memory is bounded: a
     large cohort takes about 1 KB a tile in `scratch` while this runs. A method's result does not
-    depend on which others are listed.
+    depend on which others are listed. Empty concepts fill the k up to `n_slots`, so that folds
+    which chose different k can share one numbering.
     """
     classes = {method: model_class(method) for method in methods}
     if k < 1 or min(n_tiles, default=0) < 1:
@@ -40,12 +42,14 @@ def discover(
     training = TrainingSide(keep(slides, sum(n_tiles), scratch), k, seed)
     if [len(slide) for slide in training.slides] != list(n_tiles):
         raise ValueError("n_tiles does not give the sizes of these slides")
-    return {method: _discover(model, training) for method, model in classes.items()}
+    return {method: _discover(model, training, n_slots) for method, model in classes.items()}
 
 
-def _discover(model_type: type[ConceptModel], training: TrainingSide) -> Discovered:
+def _discover(model_type: type[ConceptModel], training: TrainingSide, n_slots: int) -> Discovered:
     model = model_type.fit(training)
     if model.has_concepts:
+        if n_slots > training.k:
+            model = replace(model, k=n_slots)  # type: ignore[call-arg]
         concept = model.place(training.sample.tiles).concept
         model = replace(model, familiar=Familiar.fit(training.sample, concept))
     by_slide = [model.fractions(slide) for slide in training.slides]

@@ -1,6 +1,7 @@
 """The `concepts` section of a cohort file."""
 
 import pkgutil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ CONCEPTS_VERSION = 1
 """Raise this whenever the same inputs give other concepts, fractions or classifiers."""
 
 MOST_CONCEPTS = 100
+_LEADING_ORDER = ("aw_h", "evidence_h", "raw_h", "encoder", "dirichlet")
 
 
 def method_names() -> list[str]:
@@ -24,7 +26,7 @@ class ConceptSettings(Settings):
     k: int | Literal["auto"] = Field(
         10,
         description=f"Number of concepts, from 2 to {MOST_CONCEPTS}. `auto` takes the elbow of the "
-        "within-cluster sum of squares on the first fold's training side.",
+        "within-cluster sum of squares on each fold's own training side.",
     )
     methods: tuple[str, ...] = Field(
         ("aw_h", "raw_h", "evidence_h"),
@@ -53,3 +55,9 @@ class ConceptSettings(Settings):
         if not methods:
             raise ValueError(f"list at least one of {', '.join(known)}")
         return tuple(dict.fromkeys(methods))
+
+
+def in_leading_order(methods: Iterable[str]) -> list[str]:
+    """The first is the one that the report, `predict`, `name` and the GeoJSON all lead with."""
+    rank = {method: place for place, method in enumerate(_LEADING_ORDER)}
+    return sorted(methods, key=lambda method: (rank.get(method, len(rank)), method))

@@ -9,8 +9,10 @@ from clear_hpv_assets.defs.metadata import Metadata, picture, stored_table, text
 from clear_hpv_assets.pipeline.alignments import load_alignments
 from clear_hpv_assets.pipeline.checks import Check
 from clear_hpv_assets.pipeline.headlines import headline_rows
-from clear_hpv_assets.pipeline.intake import save_intake, take_in
-from clear_hpv_assets.pipeline.names import set_aside_notice
+from clear_hpv_assets.pipeline.history import take_over
+from clear_hpv_assets.pipeline.intake import save_intake
+from clear_hpv_assets.pipeline.listing import take_in
+from clear_hpv_assets.pipeline.names import names_notice
 from clear_hpv_assets.pipeline.plan import Plan, Trained, Unit
 from clear_hpv_assets.pipeline.preflight import check_roster
 from clear_hpv_assets.pipeline.runtime import Runtime
@@ -28,7 +30,12 @@ def slides(runtime: Runtime, name: str) -> Metadata:
     intake = take_in(runtime.layout, cohort)
     entries = [member.entry for member in intake.members]
     check_roster(runtime.layout, cohort, entries, intake.positive_name)
+    if notice := take_over(runtime.layout, cohort, {entry.slide_id for entry in entries}):
+        runtime.display.say(notice)
     save_intake(runtime.layout.states / name, intake)
+    for slide in Plan(runtime.layout, intake).slides:
+        if slide.lacked_memory:
+            slide.forget_failure()
     labels = Counter(entry.label for entry in entries)
     return {
         "dagster/partition_row_count": len(entries),
@@ -77,7 +84,14 @@ def embeddings(runtime: Runtime, name: str) -> Metadata:
     }
 
 
-@cohort_asset("prepare", [embeddings], schemas.SPLITS, Check.ENOUGH_SLIDES, Check.PATIENTS_APART)
+@cohort_asset(
+    "prepare",
+    [embeddings],
+    schemas.SPLITS,
+    Check.ENOUGH_SLIDES,
+    Check.ONE_ENCODER,
+    Check.PATIENTS_APART,
+)
 def splits(runtime: Runtime, name: str) -> Metadata:
     """Folds by patient, stratified by label. An external cohort is tested whole in every fold."""
     plan = Plan.load(runtime.layout, name)
@@ -154,7 +168,7 @@ def metrics(runtime: Runtime, name: str) -> Metadata:
 
     done = publish_results(Plan.load(runtime.layout, name))
     publication = load_publication(runtime.layout, name)
-    if publication and (notice := set_aside_notice(runtime.layout, publication)):
+    if publication and (notice := names_notice(runtime.layout, publication)):
         runtime.display.say(notice)
     rows = headline_rows(runtime.layout, [name])
     numbers = {

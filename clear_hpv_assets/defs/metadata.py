@@ -25,8 +25,11 @@ def text_table(rows: Sequence[Mapping[str, Any]], most: int = _PREVIEW_ROWS) -> 
     """A table and not Markdown, so that users' text stays text."""
     if not rows:
         return dg.MetadataValue.text("none")
-    records = [dg.TableRecord({k: _cell(v) for k, v in row.items()}) for row in rows[:most]]
-    schema = dg.TableSchema([dg.TableColumn(name) for name in rows[0]])
+    names = dict.fromkeys(name for row in rows[:most] for name in row)
+    records = [
+        dg.TableRecord({name: _cell(row.get(name)) for name in names}) for row in rows[:most]
+    ]
+    schema = dg.TableSchema([dg.TableColumn(name) for name in names])
     return dg.MetadataValue.table(records, schema)
 
 

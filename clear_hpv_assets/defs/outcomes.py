@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import dagster as dg
 
 from clear_hpv_assets.defs.metadata import Metadata, text_table
-from clear_hpv_assets.errors import UserError, naming_a_full_disk
+from clear_hpv_assets.errors import UserError, naming_the_machine_s_faults
 from clear_hpv_assets.pipeline.checks import Check, CheckError
 
 Outcome = Iterator[dg.MaterializeResult | dg.AssetCheckResult]
@@ -18,7 +18,7 @@ def check_specs(asset: str, *checks: Check) -> list[dg.AssetCheckSpec]:
 def materialize(context: dg.AssetExecutionContext, step: Callable[[], Metadata]) -> Outcome:
     """Run the step. It stores nothing that fails a check, so a step that ends has passed them."""
     try:
-        with naming_a_full_disk():
+        with naming_the_machine_s_faults(context.resources.runtime.layout.root):
             metadata = step()
     except UserError as error:
         if isinstance(error, CheckError):

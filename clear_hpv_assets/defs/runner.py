@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dagster as dg
+import yaml
+from dagster._core.instance import InstanceRef
 from filelock import FileLock
 
 from clear_hpv_assets.defs.build import build_definitions
@@ -19,11 +21,18 @@ from clear_hpv_assets.store.layout import Layout
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
+def instance_ref(layout: Layout) -> InstanceRef:
+    # Dagster takes its settings' path for a pattern, and would miss them under `study [2027]`.
+    home = layout.dagster_home
+    settings = yaml.safe_load((home / "dagster.yaml").read_bytes()) or {}
+    return InstanceRef.from_dir(str(home), overrides=settings | {"telemetry": {"enabled": False}})
+
+
 @contextmanager
 def open_instance(layout: Layout) -> Iterator[dg.DagsterInstance]:
     # Two processes that create Dagster's SQLite files at once would collide.
     with FileLock(layout.lock("dagster")):
-        instance = dg.DagsterInstance.from_config(str(layout.dagster_home))
+        instance = dg.DagsterInstance.from_ref(instance_ref(layout))
         end_killed_runs(instance, layout)
         sync_cohorts(instance, layout)
     with instance:

@@ -10,7 +10,10 @@ import numpy as np
 
 from clear_hpv_assets.errors import SlideError, listing
 from clear_hpv_assets.features.finding import clam_patches, clam_tensor
+from clear_hpv_assets.slides.settings import MAX_TILES
 from clear_hpv_assets.sources import Source
+
+MAX_VALUES = 2_000_000_000
 
 _AGAIN = "Extract this slide's features again."
 _MPP_AT_1X = 10.0
@@ -120,6 +123,12 @@ def _check_shape(path: Path, shape: tuple[int, ...]) -> None:
         raise SlideError(
             f"{path} holds features of shape {shape}. Concepts need one row for each tile: "
             "tiles x values."
+        )
+    if shape[0] > MAX_TILES or shape[0] * shape[1] > MAX_VALUES:
+        raise SlideError(
+            f"{path} is too large to hold in memory: {shape[0]:,} tiles of {shape[1]:,} values, "
+            f"where the limits are {MAX_TILES:,} tiles and {MAX_VALUES:,} values in all. Extract "
+            "it with larger tiles."
         )
 
 

@@ -1,5 +1,6 @@
 """Find other tools' feature files, from folder listings alone."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 
@@ -17,9 +18,8 @@ def find_feature_files(folder: Path) -> list[Source]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Set `features` to one with .h5 or .pt files.")
     # A lock promises a file that may not be there yet.
-    names = (
-        str(file).removesuffix(_LOCK) for each in walk(folder, _holds_no_features) for file in each
-    )
+    files = (file for each in walk(folder, SUFFIXES, _holds_no_features) for file in each)
+    names = (str(file).removesuffix(_LOCK) for file in files)
     paths = {Path(name) for name in names if name.lower().endswith(SUFFIXES)}
     if not paths:
         raise UserError(f"{folder} holds no .h5 or .pt files. Set `features` to one that does.")
@@ -33,7 +33,7 @@ def find_feature_files(folder: Path) -> list[Source]:
 def feature_source(path: Path) -> Source:
     """One feature file. Its id is its name less the extension."""
     lock = path.with_name(path.name + _LOCK)
-    if lock.exists():
+    if os.path.exists(lock):  # Which is false, not an error, for a name that is too long.
         unfinished = (
             f"{path} is unfinished: {lock.name} lies beside it. Let TRIDENT finish, or extract "
             "this slide again."
@@ -65,7 +65,7 @@ def clam_tensor(path: Path) -> Path | None:
 def clam_patches(path: Path) -> Path | None:
     """The file in which CLAM planned this .h5 file's tiles, if it lies with it."""
     patches = _beside(path, "patches", ".h5")
-    return patches if path.parent.name == "h5_files" and patches.is_file() else None
+    return patches if path.parent.name == "h5_files" and os.path.isfile(patches) else None
 
 
 def _beside(path: Path, folder: str, suffix: str) -> Path:

@@ -54,11 +54,16 @@ class Repository:
         constants.HF_HUB_DISABLE_TELEMETRY = True
         try:
             yield
-        except (OSError, errors.HTTPError) as error:
+        except Exception as error:  # The client of the storage servers has no one error.
             raise UserError(f"{self._trouble(error)}, {_LOCAL_REMEDY}.") from error
 
     def _trouble(self, error: Exception) -> str:
         status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        # The hub passes a download on to a storage server, whose refusal no login would mend.
+        if isinstance(error, errors.HfHubHTTPError) and not str(error.response.url).startswith(
+            constants.ENDPOINT + "/"
+        ):
+            status = None
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
             return (
                 f"Hugging Face refuses the encoder {self.hub_id} (HTTP {status}). Ask for access "
@@ -70,7 +75,8 @@ class Repository:
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         return (
             f"The encoder {self.hub_id} is not on this machine, and cannot be downloaded "
-            f"({reason}). Try again with a network connection"
+            f"({reason}). Try again on a network that reaches Hugging Face and its storage "
+            "servers"
         )
 
     def _missing(self) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from clear_hpv_assets.errors import is_a_read_error, is_out_of_memory
+
 
 def load_tensors(path: Path) -> Any:
     """Its tensors and plain containers, mapped from the file where the format allows.
@@ -14,5 +16,7 @@ def load_tensors(path: Path) -> Any:
     """
     try:
         return torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except Exception:  # noqa: BLE001 (the unpickler has no one error for a damaged file)
+    except Exception as error:  # The unpickler has no one error for a damaged file.
+        if is_out_of_memory(error) or is_a_read_error(error):
+            raise
         return None

@@ -44,6 +44,8 @@ class Backbone(nn.Module, ABC):
         self.in_features = in_features
         self.settings = settings
         self.projection = nn.Linear(in_features, settings.hidden_width)
+        self.input_scale = 1.0
+        """Multiplies the tiles while the model trains. It ends up in the projection's weights."""
 
     @property
     def name(self) -> str:
@@ -56,7 +58,8 @@ class Backbone(nn.Module, ABC):
 
     def project(self, tiles: np.ndarray) -> Tensor:
         """h (N, hidden_width) of tiles (N, in_features), before dropout."""
-        return self.projection(as_tensor(tiles, self.device)).relu_()
+        x, layer = as_tensor(tiles, self.device), self.projection
+        return torch.addmm(layer.bias, x, layer.weight.T, alpha=self.input_scale).relu_()
 
     @torch.no_grad()
     def project_in_blocks(self, bag: np.ndarray, block_tiles: int = BLOCK_TILES) -> Tensor:

@@ -22,6 +22,8 @@ from clear_hpv_assets.mil.stopping import should_stop
 
 Labels = Sequence[bool] | np.ndarray
 
+_SCALE_TILES = 64
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -61,6 +63,7 @@ def train(
     rng = np.random.default_rng(seed)
     _initialise(model, rng)
     model.to(best_device())
+    model.input_scale = 1 / _typical_value(train_bags)
     epochs = _epochs(model, train_bags, train_classes, rng)
     train_losses: list[float] = []
     val_losses: list[float] = []
@@ -75,6 +78,8 @@ def train(
                 )
             if np.argmin(val_losses) == len(val_losses) - 1:
                 best_weights = {key: value.clone() for key, value in model.state_dict().items()}
+    best_weights["projection.weight"] *= model.input_scale
+    model.input_scale = 1.0
     model.load_state_dict(best_weights)
     return Trained(model.eval(), train_losses, val_losses, int(np.argmin(val_losses)))
 
@@ -83,6 +88,17 @@ def _classes(bags: Sequence[np.ndarray], labels: Labels) -> list[int]:
     if len(bags) != len(labels) or not set(labels) <= {False, True}:
         raise ValueError(f"Each of the {len(bags)} bags needs one label, true or false.")
     return [int(label) for label in labels]
+
+
+def _typical_value(bags: Sequence[np.ndarray]) -> float:
+    """The root mean square of the median slide's features.
+
+    Initial weights, Adam's steps and weight decay all suit values near 1, and an encoder's unit is
+    arbitrary.
+    """
+    few = (bag[:: -(-len(bag) // _SCALE_TILES)].astype(np.float64) for bag in bags)
+    typical = float(np.median([np.sqrt(np.mean(tiles**2)) for tiles in few]))
+    return typical if 0 < typical < math.inf else 1.0
 
 
 def _initialise(model: Backbone, rng: np.random.Generator) -> None:
@@ -120,11 +136,14 @@ def _epochs(
 
 @torch.no_grad()
 def _validation_loss(model: Backbone, bags: Sequence[np.ndarray], classes: list[int]) -> float:
+    """Each class weighs the same, as in training. Or calling all negative would look learned."""
     losses = [
         cross_entropy(model.pool(model.project_in_blocks(bag)), label)
         for bag, label in zip(bags, classes, strict=True)
     ]
-    return float(torch.stack(losses).mean())
+    return float(
+        np.average(torch.stack(losses).tolist(), weights=1 / np.bincount(classes)[classes])
+    )
 
 
 @contextmanager

@@ -19,7 +19,8 @@ from clear_hpv_assets.pipeline.plan import Plan, Unit
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.slide_outputs import Embedded
 from clear_hpv_assets.pipeline.unpacking import clear_scratch, open_bag
-from clear_hpv_assets.store.files import atomic_folder, write_json
+from clear_hpv_assets.store.files import write_json
+from clear_hpv_assets.store.outputs import is_finished, writing_output
 from clear_hpv_assets.store.schemas import CONCEPT_EXAMPLES
 from clear_hpv_assets.store.tables import Row, write_rows
 
@@ -29,7 +30,7 @@ EXAMPLES_PER_SLIDE = 2
 
 
 def build_atlas(runtime: Runtime, plan: Plan) -> int:
-    backbones = [name for name in plan.cohort.backbones if not plan.atlas(name).exists()]
+    backbones = [name for name in plan.cohort.backbones if not is_finished(plan.atlas(name))]
     if backbones:
         plan.require("concept_centroids", [unit.centroids for unit in plan.units])
     tasks = [Task(f"The atlas of {name}", partial(_build, plan, name)) for name in backbones]
@@ -52,8 +53,9 @@ def sample_tiles(slides: list[Embedded], count: int) -> list[np.ndarray]:
 
 
 def _build(plan: Plan, backbone: str) -> None:
-    units = [unit for unit in plan.units if unit.backbone == backbone]
-    with atomic_folder(plan.atlas(backbone)) as folder:
+    units = plan.units_of(backbone)
+    sources = [plan.training.atlas(backbone)] if plan.training else [u.centroids for u in units]
+    with writing_output(plan.atlas(backbone), sources) as folder:
         if not plan.training:
             _align(plan, units, folder)
         alignments = load_alignments(plan.training.atlas(backbone) if plan.training else folder)

@@ -10,8 +10,10 @@ from clear_hpv_assets.errors import UserError, listing
 class Check(Enum):
     EMBEDDINGS_COMPLETE = "Every tile has one finite embedding, of one width throughout."
     ENOUGH_SLIDES = "No more than `max_failed_share` of the labelled slides failed."
+    ONE_ENCODER = "The slides' features share one space."
     PATIENTS_APART = (
-        "No patient is on two sides of a fold, or in a training and an external cohort."
+        "No patient, and no copy of a slide, is on two sides of a fold, or in a training and an "
+        "external cohort."
     )
     FRACTIONS_SUM_TO_ONE = "Each slide's fractions sum to 1."
 

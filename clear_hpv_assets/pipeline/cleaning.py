@@ -8,10 +8,14 @@ from filelock import FileLock, Timeout
 
 from clear_hpv_assets.cohorts.file import cohort_files
 from clear_hpv_assets.errors import UserError
-from clear_hpv_assets.pipeline.intake import load_intake, take_in
+from clear_hpv_assets.pipeline.history import former_name
+from clear_hpv_assets.pipeline.intake import load_intake
+from clear_hpv_assets.pipeline.listing import take_in
 from clear_hpv_assets.pipeline.plan import UNIT_STEPS, Plan
+from clear_hpv_assets.pipeline.slide_outputs import look_up
+from clear_hpv_assets.pipeline.status import REPORT_RECORD
 from clear_hpv_assets.pipeline.survey import open_cohort
-from clear_hpv_assets.store.files import delete
+from clear_hpv_assets.store.files import delete, read_json, write_json
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import load_publication
 
@@ -34,7 +38,7 @@ def clean(layout: Layout, really: bool) -> dict[str, int]:
             ) from error
         unused = [folder for folder in layout.outputs.glob("*/*") if folder not in used]
         # Not all of `reports`, where people also keep copies and archives.
-        removed = [folder for folder in layout.states.glob("*") if folder.name not in names]
+        removed = [folder for folder in layout.states.glob("*") if folder not in used]
         unused += [*removed, *filter(Path.exists, (layout.reports / each.name for each in removed))]
         unused += [*layout.scratch.glob("[!.]*"), *layout.results.glob("thumbnails/*")]
         sizes: dict[str, int] = {}
@@ -48,15 +52,13 @@ def clean(layout: Layout, really: bool) -> dict[str, int]:
 
 
 def forget_failures(layout: Layout, name: str) -> None:
-    """So that the next run tries the cohort's failed slides again."""
+    """So that the next run tries the cohort's failed slides again, and their pictures."""
     if intake := load_intake(layout.states / name):
         for slide in Plan(layout, intake).slides:
-            for folder, record in [
-                (slide.tiles_folder, slide.tiles),
-                (slide.bag_folder, slide.bag),
-            ]:
-                if folder and record and record.failure and folder.exists():
-                    delete(folder)
+            slide.forget_failure()
+    record = layout.states / name / REPORT_RECORD
+    if (drawn := read_json(record, {})).get("lacks_pictures"):
+        write_json(record, drawn | {"scans": None})
 
 
 @contextmanager
@@ -73,19 +75,24 @@ def _no_runs(layout: Layout, names: list[str]) -> Iterator[None]:
 
 def _used(layout: Layout, name: str) -> Iterator[Path]:
     now = take_in(layout, open_cohort(layout, name))
-    intakes = [now, load_intake(layout.states / name)]
     for member in now.members:
-        if member.problem:
+        if member.problem and not member.last_seen:
             raise UserError(member.problem)
-    if shown := load_publication(layout, name):
+    slide_ids = {member.entry.slide_id for member in now.members}
+    stored_as = former_name(layout, now.cohort, slide_ids) or name
+    yield from (layout.states / name, layout.states / stored_as)
+    intakes = [now, load_intake(layout.states / stored_as)]
+    if shown := load_publication(layout, stored_as):
         intakes.append(load_intake(layout.outputs / shown.prepared))
-        folders = [shown.prepared, *(each for step in shown.folders.values() for each in step)]
-        yield from (layout.outputs / folder for folder in folders)
+        yield from shown.outputs(layout)
         for files in shown.slide_files.values():
             yield from ((layout.outputs / file).parent for file in files.values())
     for intake in filter(None, intakes):
         plan = Plan(layout, intake)
         yield from (layout.output("clinical", intake.clinical), plan.prepared)
+        for seen in filter(None, (member.last_seen for member in intake.members)):
+            slide = look_up(layout, seen, intake.cohort.tiles, intake.encoder)
+            yield from filter(None, (slide.tiles_folder, slide.bag_folder))
         for slide in plan.slides:
             yield from filter(None, (slide.tiles_folder, slide.bag_folder))
             # Until its tiles are known, any embedding of this slide may turn out to be the one.
@@ -94,5 +101,5 @@ def _used(layout: Layout, name: str) -> Iterator[Path]:
         with suppress(UserError):  # A cohort that has no folds yet has no outputs of them either.
             yield plan.splits
             yield from (getattr(unit, step) for unit in plan.units for step in UNIT_STEPS)
-            for output in (plan.elbow, plan.atlas):
-                yield from filter(None, map(output, plan.cohort.backbones))
+            for backbone in plan.cohort.backbones:
+                yield from (*plan.elbows(backbone), plan.atlas(backbone))

@@ -12,7 +12,7 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Client, Nanny, Scheduler, SpecCluster, WorkerPlugin
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, WorkerPlugin
 from distributed.system import memory_limit
 
 from clear_hpv_assets.errors import UserError
@@ -65,18 +65,23 @@ def _local_cluster() -> Iterator[SpecCluster]:
         "distributed.nanny.pre-spawn-environ": environment,
         "distributed.scheduler.allowed-failures": 1,
         "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
         "distributed.worker.profile.enabled": False,
     }
+    # Whoever reaches a scheduler can run code as its owner, and other users reach 127.0.0.1.
+    security = Security.temporary()
+    listening = _LOOPBACK | {"protocol": "tls", "security": security}
     # Mapped bags count as a worker's memory though the system can drop them, hence no limit.
-    shared = _LOOPBACK | {"memory_limit": 0, "silence_logs": logging.CRITICAL}
+    shared = listening | {"memory_limit": 0, "silence_logs": logging.CRITICAL}
     # Ctrl-C reaches the workers too. They wait to be closed, or each would print a traceback.
     shared["preload"] = ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"]
     with (
         dask.config.set(settings),
         _leaving_the_caller_alone(),
         SpecCluster(
-            scheduler={"cls": Scheduler, "options": _LOOPBACK | {"port": 0}},
+            scheduler={"cls": Scheduler, "options": listening | {"port": 0}},
             workers={i: {"cls": Nanny, "options": shared | own} for i, own in enumerate(workers)},
+            security=security,
             silence_logs=logging.CRITICAL,
         ) as cluster,
     ):

@@ -25,7 +25,7 @@ from clear_hpv_assets.pipeline.plan import Plan, Unit, unfinished
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.slide_outputs import MEAN_FILE
 from clear_hpv_assets.pipeline.unpacking import open_bag, scratch_folder, unpack
-from clear_hpv_assets.store.files import atomic_folder
+from clear_hpv_assets.store.outputs import is_finished, writing_output
 from clear_hpv_assets.store.schemas import CENTROIDS, ELBOW
 from clear_hpv_assets.store.tables import read_rows, write_rows
 
@@ -38,8 +38,9 @@ def discover_concepts(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int
         return 0
     elbows = {
         unit: elbow
-        for unit in plan.units
-        if unit.fold == 0 and (elbow := plan.elbow(unit.backbone)) and not elbow.exists()
+        for backbone in {unit.backbone for unit in units}
+        for unit, elbow in zip(plan.units_of(backbone), plan.elbows(backbone), strict=False)
+        if not is_finished(elbow)
     }
     plan.require("mil_models", [unit.models for unit in (*units, *elbows)])
     unpack(runtime, plan)
@@ -79,28 +80,29 @@ def _tile_counts(plan: Plan, unit: Unit) -> list[int]:
 def _find_elbow(plan: Plan, unit: Unit, output: Path) -> None:
     elbow = find_elbow(_project(plan, unit, []), _tile_counts(plan, unit), plan.cohort.seed)
     rows = (
-        {"backbone": unit.backbone, "k": k, "inertia": inertia, "chosen": k == elbow.k}
+        unit.keys | {"k": k, "inertia": inertia, "chosen": k == elbow.k}
         for k, inertia in zip(elbow.ks, elbow.inertias, strict=True)
     )
-    with atomic_folder(output) as folder:
+    with writing_output(output, [unit.models]) as folder:
         write_rows(folder, ELBOW, rows)
 
 
-def _chosen_k(plan: Plan, backbone: str) -> int:
-    if elbow := plan.elbow(backbone):
-        return int(next(row["k"] for row in read_rows(elbow, ELBOW) if row["chosen"]))
-    return int(plan.cohort.concepts.k)
+def _chosen_k(elbow: Path) -> int:
+    return int(next(row["k"] for row in read_rows(elbow, ELBOW) if row["chosen"]))
 
 
 def _discover(plan: Plan, unit: Unit) -> None:
+    elbows = plan.elbows(unit.backbone)
+    ks = list(map(_chosen_k, elbows)) or [int(plan.cohort.concepts.k)] * len(plan.folds)
     seen: list[Inputs] = []
     found = discover(
         _project(plan, unit, seen),
         _tile_counts(plan, unit),
         plan.cohort.concepts.methods,
-        _chosen_k(plan, unit.backbone),
+        ks[unit.fold],
         plan.cohort.seed,
         scratch_folder(plan),
+        n_slots=max(ks),
     )
     fractions = {
         input_name(method, weighting): values
@@ -113,7 +115,7 @@ def _discover(plan: Plan, unit: Unit) -> None:
         if each.model.has_concepts
         for concept, centroid in enumerate(each.model.centroids.tolist())
     )
-    with atomic_folder(unit.centroids) as folder:
+    with writing_output(unit.centroids, [unit.models, *elbows]) as folder:
         save_concepts(folder, [each.model for each in found.values()])
         save_inputs(folder, stack_inputs(seen) | fractions)
         write_rows(folder, CENTROIDS, centroids)

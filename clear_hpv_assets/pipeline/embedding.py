@@ -21,8 +21,7 @@ from clear_hpv_assets.pipeline.slide_outputs import (
 )
 from clear_hpv_assets.pipeline.tiling import read_features, read_positions, slide_task
 from clear_hpv_assets.slides.settings import TileSettings
-from clear_hpv_assets.store.bags import count_embeddings, read_blocks, write_embeddings
-from clear_hpv_assets.store.files import delete
+from clear_hpv_assets.store.bags import read_blocks, write_embeddings
 
 
 def embed_slides(
@@ -43,18 +42,10 @@ def embed_slides(
 
 
 def check_embeddings(slides: list[Embedded]) -> None:
-    damaged = [
-        slide
-        for slide in slides
-        if not slide.bag.finite
-        or count_embeddings(slide.bag_folder / EMBEDDINGS_FILE) != slide.tiles.n_tiles
-    ]
-    for slide in damaged:
-        delete(slide.bag_folder)
     Check.EMBEDDINGS_COMPLETE.refuse(
-        (slide.id for slide in damaged),
-        "The stored embeddings of these slides were damaged",
-        "Run again to make them anew.",
+        (s.id for s in slides if not s.bag.finite or s.bag.n_tiles != s.tiles.n_tiles),
+        "The stored embeddings of these slides are not finite, or not one for each tile",
+        "This is a fault in CLEAR-HPV. Please report it.",
     )
     refuse_mixed("values per tile", {slide.id: slide.bag.width for slide in slides})
     refuse_mixed("as their encoder", {s.id: s.tiles.extractor for s in slides if s.tiles.extractor})

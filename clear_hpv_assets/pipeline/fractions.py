@@ -13,7 +13,7 @@ from clear_hpv_assets.pipeline.discovery import save_inputs
 from clear_hpv_assets.pipeline.plan import Plan, Unit, unfinished
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.unpacking import open_bag
-from clear_hpv_assets.store.files import atomic_folder
+from clear_hpv_assets.store.outputs import writing_output
 from clear_hpv_assets.store.schemas import FAMILIARITY, FRACTIONS, TILE_CONCEPTS
 from clear_hpv_assets.store.tables import Row, arrow_schema, table_file, to_arrow, write_rows
 
@@ -44,7 +44,7 @@ def _explain(plan: Plan, unit: Unit) -> None:
     fractions: list[Row] = []
     familiarity: list[Row] = []
     inputs = []
-    with atomic_folder(unit.fractions) as folder:
+    with writing_output(unit.fractions, [unit.models, unit.centroids]) as folder:
         with pq.ParquetWriter(
             table_file(folder, TILE_CONCEPTS), arrow_schema(TILE_CONCEPTS), compression="zstd"
         ) as tiles:

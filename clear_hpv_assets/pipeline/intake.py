@@ -1,23 +1,22 @@
 """A cohort as it stood when its run began. Every later step works from this one snapshot."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from clear_hpv_assets.cohorts.clam_splits import learned_elsewhere
 from clear_hpv_assets.cohorts.folds import clam_files
-from clear_hpv_assets.cohorts.roster import Entry, Roster, build_roster, refuse_duplicates
+from clear_hpv_assets.cohorts.roster import Entry, refuse_duplicates
 from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.features.settings import EMBEDDING_VERSION, Encoder, EncoderSettings
-from clear_hpv_assets.pipeline.survey import Listing, definition_key, list_files, still_changing
-from clear_hpv_assets.sources import Source
-from clear_hpv_assets.store.files import atomic_folder, write_text
+from clear_hpv_assets.pipeline.survey import Listing, still_changing
+from clear_hpv_assets.sources import Source, refuse_dangling
+from clear_hpv_assets.store.files import read_json, write_text
 from clear_hpv_assets.store.fingerprints import digest, digests, fingerprint, stamp
 from clear_hpv_assets.store.layout import Layout
-from clear_hpv_assets.store.schemas import CLINICAL
 
 INTAKE_FILE = "intake.json"
 
@@ -44,6 +43,8 @@ class Member:
     slide: Content | None = None
     features: Content | None = None
     problem: str | None = None
+    last_seen: "Member | None" = None
+    """While its file is gone or unreadable: what it was, so that its embeddings are kept."""
 
     @property
     def contents(self) -> list[Content]:
@@ -56,6 +57,16 @@ class Checkpoint:
     path: Path
     digest: str
     backbone: str
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Raise unless what is read in the block is the file that was fingerprinted."""
+        before = stamp([self.path])
+        if not self.path.exists() or digest([self.path], whole=True) != self.digest:
+            raise changed_meanwhile(self.path)
+        yield
+        if stamp([self.path]) != before:
+            raise changed_meanwhile(self.path)
 
 
 class Intake(BaseModel):
@@ -75,47 +86,31 @@ class Intake(BaseModel):
 
 
 def load_intake(folder: Path) -> Intake | None:
-    file = folder / INTAKE_FILE
-    return Intake.model_validate_json(file.read_bytes()) if file.exists() else None
+    try:
+        return Intake.model_validate_json((folder / INTAKE_FILE).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
 
 
 def save_intake(folder: Path, intake: Intake) -> None:
     write_text(folder / INTAKE_FILE, intake.model_dump_json())
 
 
-def take_in(layout: Layout, cohort: Cohort) -> Intake:
-    """Match the cohort's files to its table, and fingerprint them."""
-    # Both keys are taken before the reading, so that a change during it is seen next time.
-    definition, listing = definition_key(cohort), list_files(cohort)
-    listing_key = listing.key()
-    roster = build_roster(cohort, list(listing.primary))
-    members = identify(layout, roster.entries, listing)
-    refuse_copies(members)
-    clam_folds = clam_files(cohort.clam_run) if cohort.clam_run else []
-    return Intake(
-        cohort=cohort,
-        definition=definition,
-        listing=listing_key,
-        members=members,
-        encoder=None if cohort.features else pinned_encoder(layout, cohort.encoder),
-        checkpoints={
-            fold: _checkpoint(cohort, files.checkpoint)
-            for fold, files in enumerate(clam_folds)
-            if files.checkpoint
-        },
-        clam_splits=digest([each.splits for each in clam_folds], True) if clam_folds else None,
-        learned_elsewhere=learned_elsewhere(cohort, roster.entries),
-        clinical=_store_clinical(layout, roster),
-        unmatched_rows=roster.unmatched_rows,
-        positive_name=roster.positive_name,
-        negative_name=roster.negative_name,
-    )
+def splits_digest(cohort: Cohort) -> str | None:
+    folds = clam_files(cohort.clam_run) if cohort.clam_run else []
+    return digest([fold.splits for fold in folds], whole=True) if folds else None
+
+
+def changed_meanwhile(file: object) -> UserError:
+    return UserError(f"{file} changed during the run. Run again when it is complete.")
 
 
 def identify(layout: Layout, entries: Sequence[Entry], listing: Listing) -> list[Member]:
     """Each entry with its files' fingerprints, or with what stands in their way."""
     wanted = {entry.slide_id for entry in entries if not entry.excluded}
-    copying = still_changing(each for each in listing.sources() if each.slide_id in wanted)
+    used = [source for source in listing.sources() if source.slide_id in wanted]
+    refuse_dangling(source.path for source in used if source.problem)
+    copying = still_changing(used)
 
     def contents(files: dict[str, Source], whole: bool) -> dict[str, Content | str]:
         sources = [source for source in files.values() if source.slide_id in wanted]
@@ -158,35 +153,11 @@ def encoder_pin(layout: Layout, settings: EncoderSettings) -> Path:
 
 def pinned_encoder(layout: Layout, settings: EncoderSettings) -> Encoder:
     pin = encoder_pin(layout, settings)
-    if not pin.exists():
+    if read_json(pin) is None:
         from clear_hpv_assets.features.encoders import resolve
 
-        write_text(pin, resolve(settings).model_dump_json())
+        encoder = resolve(settings)
+        if encoder_pin(layout, settings) != pin:
+            raise changed_meanwhile(settings.weights)
+        write_text(pin, encoder.model_dump_json())
     return Encoder.model_validate_json(pin.read_bytes())
-
-
-def _checkpoint(cohort: Cohort, path: Path) -> Checkpoint:
-    from clear_hpv_assets.mil.clam_checkpoint import checkpoint_backbone
-
-    backbone = checkpoint_backbone(path)
-    if backbone not in cohort.backbones:
-        raise UserError(
-            f"{path} holds a {backbone} model, which the cohort {cohort.name!r} does not list. "
-            f"Set `backbones: [{backbone}]`."
-        )
-    return Checkpoint(path, digest([path], whole=True), backbone)
-
-
-def _store_clinical(layout: Layout, roster: Roster) -> str:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    from clear_hpv_assets.store.tables import table_file
-
-    key = fingerprint([(slide_id, list(row.items())) for slide_id, row in roster.clinical.items()])
-    if not layout.output("clinical", key).exists():
-        rows = [{"slide_id": slide_id} | row for slide_id, row in roster.clinical.items()]
-        schema = pa.schema((name, pa.string()) for name in (rows[0] if rows else ["slide_id"]))
-        with atomic_folder(layout.output("clinical", key)) as folder:
-            pq.write_table(pa.Table.from_pylist(rows, schema), table_file(folder, CLINICAL))
-    return key

@@ -16,7 +16,7 @@ from clear_hpv_assets.pipeline.plan import UNIT_STEPS, Plan, Trained
 from clear_hpv_assets.pipeline.splitting import slides_publication
 from clear_hpv_assets.store import schemas
 from clear_hpv_assets.store.database import publish
-from clear_hpv_assets.store.files import atomic_folder
+from clear_hpv_assets.store.outputs import is_finished, writing_output
 from clear_hpv_assets.store.publication import Publication, load_publication
 from clear_hpv_assets.store.tables import write_columns
 from clear_hpv_assets.store.views import connect
@@ -39,20 +39,22 @@ _RISKS = """
 
 def publish_results(plan: Plan) -> int:
     layout, name = plan.layout, plan.cohort.name
+    plan.require("embeddings", [plan.prepared])
     plan.require("predictions", [unit.predictions for unit in plan.units])
     plan.require("concept_atlas", map(plan.atlas, plan.cohort.backbones))
     publication = _publication(plan)
-    to_do = not plan.metrics.exists()
+    to_do = not is_finished(plan.metrics)
     if to_do:
         shown = {name: publication}
         if plan.training:
             shown[plan.training.publication.cohort] = plan.training.publication
-        with connect(layout, shown) as connection, atomic_folder(plan.metrics) as folder:
+        sources = [*(u.predictions for u in plan.units), *map(plan.atlas, plan.cohort.backbones)]
+        with connect(layout, shown) as connection, writing_output(plan.metrics, sources) as folder:
             for table, frame in _evaluate(plan, connection):
                 write_columns(folder, table, frame)
     publication = publication.showing(layout, "metrics", [plan.metrics])
     former = load_publication(layout, name)
-    if former and former.key == publication.key:
+    if former and former.key == publication.key and former.is_whole(layout):
         publication = replace(publication, folders=former.folders | publication.folders)
     publish(layout, publication)
     return int(to_do)
@@ -68,7 +70,8 @@ def _publication(plan: Plan) -> Publication:
     if plan.training:
         training = plan.training.publication
         return replace(publication, scored_by=training.cohort, training_key=training.key)
-    publication = publication.showing(layout, "elbow", filter(None, map(plan.elbow, backbones)))
+    elbows = [elbow for backbone in backbones for elbow in plan.elbows(backbone)]
+    publication = publication.showing(layout, "elbow", elbows)
     return with_names(Trained(plan, publication))
 
 

@@ -6,12 +6,15 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from clear_hpv_assets.cohorts.file import cohort_files
+from clear_hpv_assets.concepts.settings import in_leading_order
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.pipeline.alignments import SAMPLE_FILE, load_alignments
 from clear_hpv_assets.pipeline.plan import Trained
-from clear_hpv_assets.store.files import atomic_folder, read_json, write_json, write_text
+from clear_hpv_assets.store.files import read_json, write_json, write_text
 from clear_hpv_assets.store.fingerprints import digest, fingerprint
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import is_finished, writing_output
 from clear_hpv_assets.store.publication import Publication
 
 LEAST_OVERLAP = 1 / 3
@@ -45,7 +48,7 @@ def with_names(trained: Trained) -> Publication:
 
     layout = trained.plan.layout
     output = names_output(layout, trained.publication)
-    if not output.exists():
+    if not is_finished(output):
         names = _load(trained)
         placed = _place(trained, names)
         concepts, fold_concepts = [], []
@@ -63,7 +66,7 @@ def with_names(trained: Trained) -> Publication:
                             | {"is_reference": fold == alignment.reference_fold, "overlap": overlap}
                             | {"name": given.name if given and overlap >= LEAST_OVERLAP else None}
                         )
-        with atomic_folder(output) as folder:
+        with writing_output(output, trained.folders("atlas")) as folder:
             write_rows(folder, CONCEPTS, concepts)
             write_rows(folder, FOLD_CONCEPTS, fold_concepts)
             aside = [each.name for each in names if each not in placed.values()]
@@ -71,14 +74,26 @@ def with_names(trained: Trained) -> Publication:
     return trained.publication.showing(layout, "names", [output])
 
 
-def set_aside_notice(layout: Layout, publication: Publication) -> str | None:
+def names_notice(layout: Layout, publication: Publication) -> str | None:
+    """Says so if names that were given to this cohort's tiles are not shown."""
+    own = layout.names(publication.cohort)
     for folder in publication.folders.get("names", []):
         if names := read_json(layout.outputs / folder / _SET_ASIDE_FILE):
             return (
                 f"No concept of {publication.cohort} now holds the tiles that were named "
-                f"{', '.join(map(repr, names))}. Those names are set aside in "
-                f"{layout.names(publication.cohort)}, and return if their concepts do."
+                f"{', '.join(map(repr, names))}. Those names are set aside in {own}, and return "
+                "if their concepts do."
             )
+    if "names" in publication.folders and not own.exists():
+        owned = map(layout.names, cohort_files(layout.cohorts))
+        for stray in sorted({*layout.cohorts.glob(layout.names("*").name)}.difference(owned)):
+            with np.load(layout.outputs / publication.folders["atlas"][0] / SAMPLE_FILE) as sample:
+                named = (grid for name in read_json(stray, []) for grid in name["tiles"])
+                if set(sample["grid"].tolist()).intersection(named):
+                    return (
+                        f"{stray} belongs to no cohort, and names tiles of {publication.cohort}. "
+                        f"To use those names, rename it to {own.name}."
+                    )
     return None
 
 
@@ -93,8 +108,7 @@ def give_name(
             f"{cohort.name} has no backbone {backbone!r}: {', '.join(cohort.backbones)}."
         )
     alignments = load_alignments(trained.atlas(backbone))
-    # As in the report, which leads with the first of these that there is.
-    method = method or next((m for m in ("aw_h", "evidence_h", *alignments) if m in alignments), "")
+    method = method or next(iter(in_leading_order(alignments)), "")
     if method not in alignments:
         raise UserError(f"{cohort.name} has no concepts by {method!r}: {', '.join(alignments)}.")
     if not 0 <= concept < (k := len(alignments[method].stability)):

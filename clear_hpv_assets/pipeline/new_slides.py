@@ -12,13 +12,14 @@ from pydantic import ValidationError
 
 from clear_hpv_assets.cohorts.ids import barcode_patient, patient_in_name, patient_key
 from clear_hpv_assets.cohorts.roster import Entry
-from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.errors import UserError, printable
 from clear_hpv_assets.evaluation.ensemble import ensemble
 from clear_hpv_assets.explainer import Explained, FoldModel, load_predictors, stack_inputs
 from clear_hpv_assets.features.finding import SUFFIXES, feature_source
 from clear_hpv_assets.pipeline.alignments import load_alignments
 from clear_hpv_assets.pipeline.embedding import embed_slides
 from clear_hpv_assets.pipeline.intake import Member, identify
+from clear_hpv_assets.pipeline.likeness import find_copies
 from clear_hpv_assets.pipeline.plan import Plan, Trained
 from clear_hpv_assets.pipeline.reporting import report_subject, scan_of
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
@@ -66,6 +67,9 @@ def predict_files(
     def stored() -> list[Slide]:
         return [look_up(layout, member, tiles, intake.encoder) for member in members]
 
+    for slide in stored():
+        if slide.lacked_memory:
+            slide.forget_failure()
     tile_slides(runtime, stored(), tiles)
     # The weights may have moved since training. Their digest is checked as they load.
     weights = open_cohort(layout, intake.cohort.name).encoder.weights
@@ -76,17 +80,22 @@ def predict_files(
 
     backbone = intake.cohort.backbones[0]
     with connect(layout, {intake.cohort.name: trained.publication}) as connection:
-        concepts = Results(connection, report_subject(trained.plan)).concepts(backbone)
+        subject = report_subject(trained.plan, trained.publication)
+        concepts = Results(connection, subject).concepts(backbone)
     score = partial(_score, _Scorer(trained, backbone, concepts))
     pages = layout.results / "predictions" / intake.cohort.name
     folders = {i: pages / f"{Path(slide_folder(s.id)).name}-{s.key[:6]}" for i, s in ready.items()}
     tasks = {to: Task(ready[i].id, partial(score, ready[i], to)) for i, to in folders.items()}
     runtime.run("Scoring", list(tasks.values()))
     return [
-        {"file": str(path), "slide_id": slide.id, "failure": slide.failure}
-        | (read_json(folders[index] / _RESULT_FILE) if index in folders else {})
+        {"file": printable(path), "slide_id": slide.id, "failure": slide.failure}
+        | (_result(folders[index]) if index in folders else {})
         for index, (path, slide) in enumerate(zip(paths, slides, strict=True))
     ]
+
+
+def _result(folder: Path) -> Row:
+    return dict(read_json(folder / _RESULT_FILE), page=str(folder / "index.html"))
 
 
 def _member(training: Plan, path: Path) -> Member:
@@ -137,7 +146,7 @@ def _score(scorer: _Scorer, slide: Embedded, folder: Path) -> None:
         unfamiliar=2 * sum(bool(each.unfamiliar) for each in found) > len(found),
         notices=(seen,) if seen else (),
     )
-    page = write_slide_page(view, folder)
+    write_slide_page(view, folder)
     concepts = [
         {"method": explanation.method, "concept": share.concept.id, "name": share.concept.name}
         | {"plain": share.of_tiles, "attention": share.of_attention}
@@ -153,7 +162,6 @@ def _score(scorer: _Scorer, slide: Embedded, folder: Path) -> None:
         "unfamiliar": view.unfamiliar,
         "seen_in_training": seen,
         "concepts": concepts,
-        "page": str(page),
     }
     write_json(folder / _RESULT_FILE, result)
 
@@ -197,6 +205,8 @@ def _seen_in_training(slide: Embedded, training: Plan) -> str | None:
     digests = {c.digest for each in training.embedded.values() for c in each.member.contents}
     if slide.member.contents[0].digest in digests:
         who = "This slide"
+    elif pair := next(find_copies([slide], list(training.embedded.values())), None):
+        who = f"A near copy of this slide, {pair[1].id},"
     elif slide.id in {entry.slide_id for entry in entries}:
         who = "A slide of this name"
     elif patient_in_name(barcode_patient(slide.id) or slide.id, patients):

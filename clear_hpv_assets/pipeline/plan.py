@@ -19,9 +19,10 @@ from clear_hpv_assets.settings import FINGERPRINTING
 from clear_hpv_assets.store.files import read_json
 from clear_hpv_assets.store.fingerprints import fingerprint
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import is_finished
 from clear_hpv_assets.store.publication import Publication, load_publication
 
-RESULTS_VERSION = 1
+RESULTS_VERSION = 2
 """Raise it whenever the same models give other splits, predictions, alignments or metrics."""
 
 FOLDS_FILE = "folds.json"
@@ -57,6 +58,10 @@ class Trained:
     @classmethod
     def load(cls, layout: Layout, name: str) -> "Trained":
         publication = load_publication(layout, name)
+        if publication and not publication.is_whole(layout):
+            raise UserError(
+                f"Stored files of {name!r} are missing or damaged. Run `clear-hpv run {name}`."
+            )
         intake = load_intake(layout.outputs / publication.prepared) if publication else None
         if not (publication and publication.key and intake):
             raise UserError(f"The cohort {name!r} has no models yet. Run `clear-hpv run {name}`.")
@@ -98,7 +103,7 @@ class Plan:
         return cls(layout, intake)
 
     def require(self, asset: str, folders: Iterable[Path]) -> None:
-        if not all(folder.exists() for folder in folders):
+        if not all(map(is_finished, folders)):
             raise self.missing(asset)
 
     def missing(self, asset: str) -> UserError:
@@ -163,13 +168,21 @@ class Plan:
         self.require("splits", [self.splits])
         if self.training:
             return [self._scoring_unit(unit) for unit in self.training.units]
-        folds = range(len(self.folds))
-        return [self._unit(backbone, fold) for backbone in self.cohort.backbones for fold in folds]
+        units = []
+        for backbone in self.cohort.backbones:
+            k = [elbow.name for elbow in self.elbows(backbone)] or self.cohort.concepts.k
+            units += [self._unit(backbone, fold, k) for fold in range(len(self.folds))]
+        return units
 
-    def elbow(self, backbone: str) -> Path | None:
-        if self.cohort.concepts.k != "auto":
-            return None
-        return self._output("elbow", CONCEPTS_VERSION, self._model(backbone, 0).name)
+    def units_of(self, backbone: str) -> list[Unit]:
+        return [unit for unit in self.units if unit.backbone == backbone]
+
+    def elbows(self, backbone: str) -> list[Path]:
+        """One for each fold, under `k: auto`."""
+        folds = range(len(self.folds)) if self.cohort.concepts.k == "auto" else []
+        return [
+            self._output("elbow", CONCEPTS_VERSION, self._model(backbone, f).name) for f in folds
+        ]
 
     def atlas(self, backbone: str) -> Path:
         if self.training:
@@ -195,9 +208,8 @@ class Plan:
         key = fingerprint(TRAINING_VERSION, backbone, fold, recipe, labelled)
         return self.layout.output("models", key)
 
-    def _unit(self, backbone: str, fold: int) -> Unit:
-        models, elbow = self._model(backbone, fold), self.elbow(backbone)
-        k = elbow.name if elbow else self.cohort.concepts.k
+    def _unit(self, backbone: str, fold: int, k: object) -> Unit:
+        models = self._model(backbone, fold)
         settings = (k, sorted(self.cohort.concepts.methods), self.cohort.seed)
         centroids = self._output("centroids", CONCEPTS_VERSION, models.name, settings)
         fractions = self._output("fractions", centroids.name, _bags(self.held_out(fold)))
@@ -219,7 +231,7 @@ class Plan:
 
 def unfinished(plan: Plan, step: str, folds: Sequence[int]) -> list[Unit]:
     """The units of those folds that lack the step's folder."""
-    return [u for u in plan.units if u.fold in folds and not getattr(u, step).exists()]
+    return [u for u in plan.units if u.fold in folds and not is_finished(getattr(u, step))]
 
 
 def _bags(slides: Iterable[Embedded]) -> list[tuple[str, str]]:

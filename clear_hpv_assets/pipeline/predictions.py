@@ -18,7 +18,8 @@ from clear_hpv_assets.explainer import Inputs, Predictor, load_predictors, save_
 from clear_hpv_assets.pipeline.discovery import load_inputs
 from clear_hpv_assets.pipeline.plan import Plan, Unit, unfinished
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
-from clear_hpv_assets.store.files import atomic_folder, read_json, write_json
+from clear_hpv_assets.store.files import read_json, write_json
+from clear_hpv_assets.store.outputs import writing_output
 from clear_hpv_assets.store.schemas import PREDICTIONS, SURVIVAL_RISKS
 from clear_hpv_assets.store.tables import Row, write_rows
 
@@ -35,9 +36,10 @@ def predict_held_out(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
 def _predict(plan: Plan, unit: Unit) -> None:
     training, held_out = load_inputs(unit.centroids), load_inputs(unit.fractions)
     tested = [slide.entry for slide in plan.held_out(unit.fold)]
-    with atomic_folder(unit.predictions) as folder:
-        if plan.training:
-            fitted = plan.training.units[plan.units.index(unit)].predictions
+    scoring = [plan.training.units[plan.units.index(unit)].predictions] if plan.training else []
+    with writing_output(unit.predictions, [unit.fractions, *scoring]) as folder:
+        if scoring:
+            fitted = scoring[0]
             predictors = load_predictors(fitted)
         else:
             entries = [slide.entry for slide in plan.training_side(unit.fold)]

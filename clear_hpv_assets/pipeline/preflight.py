@@ -20,9 +20,11 @@ from clear_hpv_assets.cohorts.values import value_key
 from clear_hpv_assets.errors import SlideError, UserError, listing
 from clear_hpv_assets.features.settings import Encoder
 from clear_hpv_assets.pipeline.checks import refuse_mixed
+from clear_hpv_assets.pipeline.history import with_missing
 from clear_hpv_assets.pipeline.intake import encoder_pin, identify, refuse_copies
 from clear_hpv_assets.pipeline.slide_outputs import Slide, look_up
 from clear_hpv_assets.pipeline.survey import Listing, list_files, open_cohort
+from clear_hpv_assets.store.files import read_json
 from clear_hpv_assets.store.layout import Layout
 
 _SLIDES_SAMPLED = 6
@@ -65,13 +67,13 @@ def _check_files(
     layout: Layout, cohort: Cohort, roster: Roster, files: Listing, findings: Findings
 ) -> None:
     encoder = None
-    if not cohort.features and (pin := encoder_pin(layout, cohort.encoder)).exists():
-        encoder = Encoder.model_validate_json(pin.read_bytes())
+    if not cohort.features and (pin := read_json(encoder_pin(layout, cohort.encoder))):
+        encoder = Encoder(**pin)
     elif not cohort.features:
         from clear_hpv_assets.features.encoders import check_access
 
         check_access(cohort.encoder)
-    members = identify(layout, roster.entries, files)
+    members = with_missing(layout, cohort, identify(layout, roster.entries, files))
     refuse_copies(members)
     slides = [look_up(layout, member, cohort.tiles, encoder) for member in members]
     findings.unusable = {slide.id: slide.failure for slide in slides if slide.failure}

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from urllib.parse import unquote, urlparse
 
 import mlflow.pyfunc
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
+from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema
 
 from clear_hpv_assets.errors import UserError
@@ -25,8 +26,8 @@ from clear_hpv_assets.pipeline.runtime import Runtime
 from clear_hpv_assets.pipeline.status import registry_output
 from clear_hpv_assets.settings import Settings
 from clear_hpv_assets.store.database import publish
-from clear_hpv_assets.store.files import atomic_folder
-from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.fingerprints import digest, fingerprint
+from clear_hpv_assets.store.outputs import is_finished, writing_output
 from clear_hpv_assets.store.registry import artifact_location, open_registry
 from clear_hpv_assets.store.schemas import LOSSES, METRIC_DESCRIPTIONS, METRICS, MODELS
 from clear_hpv_assets.store.tables import Row, read_rows, write_rows
@@ -46,13 +47,13 @@ def register_models(runtime: Runtime, trained: Trained) -> int:
         client = open_registry(layout)
         output = layout.outputs / registry_output(layout, publication)
         rows = []
-        if not output.exists():
+        if not is_finished(output):
             metrics = read_rows(trained.folders("metrics")[0], METRICS)
             with runtime.display.progress("Registering models", len(trained.units)) as advance:
                 for unit in trained.units:
                     rows.append(_register(client, trained, unit, metrics))
                     advance(1)
-            with atomic_folder(output) as folder:
+            with writing_output(output, trained.folders("metrics")) as folder:
                 write_rows(folder, MODELS, rows)
     except MlflowException as error:
         raise UserError(
@@ -68,10 +69,10 @@ def _register(client: MlflowClient, trained: Trained, unit: Unit, metrics: list[
     name = f"{cohort}-{unit.backbone}-fold{unit.fold}"
     alignments = load_alignments(trained.atlas(unit.backbone))
     aligned_ids = {method: each.aligned_ids[unit.fold] for method, each in alignments.items()}
-    tags = {_TAG: fingerprint(unit.predictions.name, aligned_ids)}
+    tags = {_TAG: fingerprint(digest(_files(unit), whole=True), aligned_ids)}
     versions = client.search_model_versions(f"name = '{name}' AND tags.{_TAG} = '{tags[_TAG]}'")
-    if versions:
-        return unit.keys | {"mlflow_name": name, "mlflow_version": int(versions[0].version)}
+    if whole := [each for each in versions if not _has_lost_its_files(each.source)]:
+        return unit.keys | {"mlflow_name": name, "mlflow_version": int(whole[0].version)}
 
     if experiment := client.get_experiment_by_name(cohort):
         experiment_id = experiment.experiment_id
@@ -95,13 +96,25 @@ def _register(client: MlflowClient, trained: Trained, unit: Unit, metrics: list[
     return unit.keys | {"mlflow_name": name, "mlflow_version": int(made.version)}
 
 
+def _files(unit: Unit) -> list[Path]:
+    return [
+        unit.models / WEIGHTS_FILE,
+        unit.centroids / CONCEPTS_FILE,
+        unit.predictions / PREDICTORS_FILE,
+    ]
+
+
+def _has_lost_its_files(source: str | None) -> bool:
+    address = urlparse(source or "")
+    return address.scheme == "file" and not Path(unquote(address.path), "MLmodel").exists()
+
+
 def _package(unit: Unit, aligned_ids: dict[str, list[int]], scratch: Path) -> Path:
     """Code, safetensors and JSON. Nothing is pickled."""
     fold, model = scratch / "fold", scratch / "model"
     fold.mkdir()
-    shutil.copy(unit.models / WEIGHTS_FILE, fold)
-    shutil.copy(unit.centroids / CONCEPTS_FILE, fold)
-    shutil.copy(unit.predictions / PREDICTORS_FILE, fold)
+    for file in _files(unit):
+        shutil.copy(file, fold)
     (fold / "aligned_ids.json").write_text(json.dumps(aligned_ids))
     # MLflow asks for an example input, which would be a patient's slide.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -112,6 +125,12 @@ def _package(unit: Unit, aligned_ids: dict[str, list[int]], scratch: Path) -> Pa
             artifacts={"fold": str(fold)},
             pip_requirements=[f"clear-hpv=={version('clear-hpv')}"],
         )
+    # MLflow notes where it copied from, which would name the user's folders to a server.
+    notes = Model.load(model)
+    flavor = notes.flavors["python_function"]
+    flavor["model_code_path"] = Path(flavor["model_code_path"]).name
+    flavor["artifacts"]["fold"]["uri"] = fold.name
+    notes.save(model / "MLmodel")
     return model
 
 

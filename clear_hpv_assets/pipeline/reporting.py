@@ -2,17 +2,19 @@
 
 from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 
 from clear_hpv_assets.pipeline.plan import Plan
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.slide_outputs import MASK_FILE, OVERVIEW_FILE, Embedded
-from clear_hpv_assets.pipeline.status import REPORT_RECORD, report_key
+from clear_hpv_assets.pipeline.status import REPORT_RECORD, report_key, scans_stamp
 from clear_hpv_assets.report.build import ReportSummary, draw_slides, finish_report, plan_report
 from clear_hpv_assets.report.slide_view import Scan
 from clear_hpv_assets.report.subject import Subject
 from clear_hpv_assets.slides.opening import SlideInfo
-from clear_hpv_assets.store.files import write_json
-from clear_hpv_assets.store.publication import load_publication
+from clear_hpv_assets.store.files import read_json, write_json
+from clear_hpv_assets.store.outputs import changed_files
+from clear_hpv_assets.store.publication import Publication, visible_publications
 from clear_hpv_assets.store.views import connect
 
 _LIBRARIES = ("clear-hpv", "torch", "timm", "scikit-learn", "openslide-python", "dagster", "duckdb")
@@ -21,29 +23,40 @@ _LIBRARIES = ("clear-hpv", "torch", "timm", "scikit-learn", "openslide-python", 
 def draw_report(runtime: Runtime, plan: Plan) -> tuple[ReportSummary, int]:
     """The summary, and how many slide pages were drawn."""
     layout, name = plan.layout, plan.cohort.name
-    publication = load_publication(layout, name)
+    publication = visible_publications(layout).get(name)
     if publication is None or publication.key != plan.metrics.name:
         raise plan.missing("metrics")
-    subject, folder = report_subject(plan), layout.report(name).parent
+    subject, folder = report_subject(plan, publication), layout.report(name).parent
     record = layout.states / name / REPORT_RECORD
+    # Drawing keeps the files that are there, so the damaged ones go first.
+    for damaged in changed_files(folder, read_json(record, {}).get("sizes", {})):
+        (folder / damaged).unlink(missing_ok=True)
     record.unlink(missing_ok=True)
+    scans = scans_stamp(plan)
     with connect(layout) as connection:
         to_draw = plan_report(connection, subject, folder, layout.results / "thumbnails")
         tasks = [Task(f"The report of {name}", partial(draw_slides, j)) for j in to_draw.slide_jobs]
         runtime.run("Drawing the report", tasks)
         summary = finish_report(connection, subject, folder)
     atlas = (plan.training.publication if plan.training else publication).folders["atlas"]
-    write_json(record, {"key": report_key(plan, publication), "atlas": atlas})
+    files = filter(Path.is_file, folder.rglob("*"))
+    write_json(
+        record,
+        {"key": report_key(plan, publication), "atlas": atlas}
+        | {"lacks_pictures": summary.lacks_pictures, "scans": scans}
+        | {"sizes": {str(file.relative_to(folder)): file.stat().st_size for file in files}},
+    )
     return summary, to_draw.n_pages
 
 
-def report_subject(plan: Plan) -> Subject:
+def report_subject(plan: Plan, publication: Publication) -> Subject:
     cohort, encoder = plan.cohort, plan.intake.encoder
     # The training cohort's latest intake knows where its slides lie now.
     plans = [plan, Plan.load(plan.layout, cohort.scored_by)] if cohort.scored_by else [plan]
     classes = plan.intake if cohort.labels else plans[-1].intake
     shown = {"backbones", "training", "seed", "concepts"} | ({"tiles"} if encoder else set())
-    settings = cohort.model_dump(mode="json", include=shown) | {"folds": len(plan.folds)}
+    n_folds = len(publication.folders["predictions"]) // len(cohort.backbones)
+    settings = cohort.model_dump(mode="json", include=shown) | {"folds": n_folds}
     settings["encoder"] = encoder.name if encoder else "another tool's feature files"
     if cohort.labels:
         settings["label"] = cohort.labels.label
@@ -58,7 +71,7 @@ def report_subject(plan: Plan) -> Subject:
         backbones=cohort.backbones,
         settings=settings,
         versions={library: version(library) for library in _LIBRARIES},
-        fingerprint=plan.metrics.name,
+        fingerprint=str(publication.key),
         scans={
             (each.cohort.name, slide.id): scan
             for each in plans

@@ -8,20 +8,23 @@ from clear_hpv_assets.cohorts.roster import Entry
 from clear_hpv_assets.features.settings import EMBEDDING_VERSION, IMPORT_VERSION, Encoder
 from clear_hpv_assets.pipeline.intake import Member
 from clear_hpv_assets.slides.settings import READER_VERSION, TILING_VERSION, TileSettings
-from clear_hpv_assets.store.files import read_json, write_json
+from clear_hpv_assets.store.files import delete, read_json, write_json
 from clear_hpv_assets.store.fingerprints import fingerprint
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import is_finished
 
 OVERVIEW_FILE = "overview.jpg"
 MASK_FILE = "mask.png"
 MEAN_FILE = "mean.npy"
 TILES_FILE = "tiles.parquet"
 EMBEDDINGS_FILE = "embeddings.parquet"
+LACK_OF_MEMORY = "too little memory"
+"""A failure with these words says more about the machine than about the slide."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """What a step found out about a slide. A failure is a finding too, and is not tried again."""
+    """What a step found out about a slide. A failure is a finding too."""
 
     failure: str | None = None
     n_tiles: int = 0
@@ -29,7 +32,7 @@ class Record:
     @classmethod
     def load(cls, folder: Path) -> Self | None:
         stored = read_json(folder / "record.json")
-        return cls(**stored) if stored else None
+        return cls(**stored) if stored and is_finished(folder) else None
 
     def save(self, folder: Path) -> None:
         write_json(folder / "record.json", asdict(self))
@@ -79,6 +82,16 @@ class Slide:
     def failure(self) -> str | None:
         records = filter(None, (self.tiles, self.bag))
         return self.member.problem or next((r.failure for r in records if r.failure), None)
+
+    @property
+    def lacked_memory(self) -> bool:
+        """If so, the next run tries it again."""
+        return LACK_OF_MEMORY in (self.failure or "")
+
+    def forget_failure(self) -> None:
+        for folder, record in [(self.tiles_folder, self.tiles), (self.bag_folder, self.bag)]:
+            if folder and record and record.failure:
+                delete(folder)
 
     @property
     def needs_tiles(self) -> bool:

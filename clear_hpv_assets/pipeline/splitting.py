@@ -9,11 +9,12 @@ from clear_hpv_assets.cohorts.folds import Fold, make_folds
 from clear_hpv_assets.cohorts.roster import refuse_shared_patients
 from clear_hpv_assets.errors import UserError, listing
 from clear_hpv_assets.pipeline.checks import Check, CheckError
-from clear_hpv_assets.pipeline.intake import save_intake
+from clear_hpv_assets.pipeline.intake import changed_meanwhile, save_intake, splits_digest
 from clear_hpv_assets.pipeline.plan import FOLDS_FILE, Plan, Trained
 from clear_hpv_assets.pipeline.slide_outputs import EMBEDDINGS_FILE, TILES_FILE, Embedded, Slide
 from clear_hpv_assets.store.database import publish
-from clear_hpv_assets.store.files import atomic_folder, write_json
+from clear_hpv_assets.store.files import write_json
+from clear_hpv_assets.store.outputs import is_finished, writing_output
 from clear_hpv_assets.store.publication import Publication, load_publication
 from clear_hpv_assets.store.schemas import CLINICAL, EMBEDDINGS, OUTCOMES, SLIDES, SPLITS, TILES
 from clear_hpv_assets.store.tables import Row, table_file, write_rows
@@ -44,8 +45,8 @@ def slide_row(slide: Slide) -> Row:
 def write_slide_table(plan: Plan) -> None:
     if any(slide.needs_tiles or slide.needs_embedding for slide in plan.slides):
         raise plan.missing("embeddings")
-    if not plan.prepared.exists():
-        with atomic_folder(plan.prepared) as folder:
+    if not is_finished(plan.prepared):
+        with writing_output(plan.prepared) as folder:
             save_intake(folder, plan.intake)
             write_rows(folder, SLIDES, map(slide_row, plan.slides))
             outcomes = (
@@ -55,6 +56,7 @@ def write_slide_table(plan: Plan) -> None:
             )
             write_rows(folder, OUTCOMES, outcomes)
             clinical = plan.layout.output("clinical", plan.intake.clinical)
+            plan.require("slides", [clinical])
             shutil.copy(table_file(clinical, CLINICAL), folder)
     _publish_unless_results_show(plan, slides_publication(plan))
 
@@ -77,9 +79,14 @@ def slides_publication(plan: Plan) -> Publication:
 
 def write_splits(plan: Plan) -> None:
     plan.require("embeddings", [plan.prepared])
-    if not plan.splits.exists():
+    if not is_finished(plan.splits):
         _check_failures(plan)
         folds = _scoring_folds(plan, plan.training) if plan.training else _training_folds(plan)
+        # These load torch, which the commands that only look at a study do without.
+        from clear_hpv_assets.pipeline.likeness import check_no_copies, check_one_encoder
+
+        check_one_encoder(plan)
+        check_no_copies(plan)
         rows = [
             {"fold": number, "slide_id": s.id, "patient_id": s.entry.patient_id, "split": side}
             for number, fold in enumerate(folds)
@@ -87,7 +94,7 @@ def write_splits(plan: Plan) -> None:
             for s in plan.pick(getattr(fold, side))
         ]
         check_patients_apart(rows)
-        with atomic_folder(plan.splits) as folder:
+        with writing_output(plan.splits) as folder:
             write_rows(folder, SPLITS, rows)
             write_json(folder / FOLDS_FILE, [astuple(fold) for fold in folds])
     publication = slides_publication(plan).showing(plan.layout, "splits", [plan.splits])
@@ -156,7 +163,10 @@ def _check_failures(plan: Plan) -> None:
 
 def _training_folds(plan: Plan) -> list[Fold]:
     entries = [replace(s.entry, excluded=s.entry.excluded or s.failure) for s in plan.slides]
-    return make_folds(plan.cohort, entries)
+    folds = make_folds(plan.cohort, entries)
+    if splits_digest(plan.cohort) != plan.intake.clam_splits:
+        raise changed_meanwhile(f"A splits file in {plan.cohort.clam_run}")
+    return folds
 
 
 def _scoring_folds(plan: Plan, trained: Trained) -> list[Fold]:

@@ -13,6 +13,7 @@ from clear_hpv_assets.report.version import REPORT_VERSION
 from clear_hpv_assets.store.files import read_json
 from clear_hpv_assets.store.fingerprints import fingerprint, stamp
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import changed_files, edition, is_finished
 from clear_hpv_assets.store.publication import Publication, load_publication
 from clear_hpv_assets.store.registry import registry_identity
 
@@ -76,7 +77,14 @@ def registry_output(layout: Layout, publication: Publication) -> str:
 
 def report_key(plan: Plan, publication: Publication) -> str:
     names = (plan.training.publication if plan.training else publication).folders["names"]
-    return fingerprint(REPORT_VERSION, publication.key, names)
+    return fingerprint(REPORT_VERSION, publication.key, edition(plan.metrics), names)
+
+
+def scans_stamp(plan: Plan) -> str:
+    """Changes when a slide that the report takes pictures from goes away or comes back."""
+    plans = [plan, *(Plan.load(plan.layout, name) for name in [plan.cohort.scored_by] if name)]
+    members = (member for each in plans for member in each.intake.members)
+    return stamp(file for member in members if member.slide for file in member.slide.source.files)
 
 
 def report_is_of_other_concepts(layout: Layout, name: str, training: Publication) -> bool:
@@ -95,20 +103,27 @@ def _next_need(layout: Layout, name: str, look_at_files: bool) -> Need | None:
         training = load_publication(layout, cohort.scored_by)
         key = fingerprint(definition, training and training.key)
 
+    files = list_files(cohort) if look_at_files else None
     intake = load_intake(layout.states / name)
     if intake is None:
         return Need(Stage.PREPARE, "not run yet", key)
     if intake.definition != definition:
         return Need(Stage.PREPARE, "its settings or a table have changed", key)
-    if look_at_files and list_files(cohort).key() != intake.listing:
-        return Need(Stage.PREPARE, "slides were added, replaced or removed", key)
+    if files and files.key() != intake.listing:
+        gone = sum(
+            bool(m.contents) for m in intake.members if m.entry.slide_id not in files.primary
+        )
+        reason = f"{gone} of its slides are gone" if gone else "slides were added or replaced"
+        return Need(Stage.PREPARE, reason, key)
 
     plan = Plan(layout, intake)
+    if look_at_files and (again := sum(slide.lacked_memory for slide in plan.slides)):
+        return Need(Stage.PREPARE, f"{again} of its slides lacked memory, and can try again", key)
     if waiting := sum(slide.needs_tiles or slide.needs_embedding for slide in plan.slides):
         return Need(Stage.PREPARE, f"{waiting} of its slides to embed", key)
-    if not plan.splits.exists():
+    if not (is_finished(plan.prepared) and is_finished(plan.splits)):
         return Need(Stage.PREPARE, "its folds are to be made", key)
-    lacking = {u.fold for u in plan.units if not all(getattr(u, s).exists() for s in UNIT_STEPS)}
+    lacking = {u.fold for u in plan.units for s in UNIT_STEPS if not is_finished(getattr(u, s))}
     if lacking:
         reason = f"{len(lacking)} of {len(plan.folds)} folds to compute"
         return Need(
@@ -121,7 +136,7 @@ def _after_folds(plan: Plan) -> Need | None:
     layout, name = plan.layout, plan.cohort.name
     shown = load_publication(layout, name)
     key = fingerprint(plan.metrics.name, stamp([layout.names(plan.cohort.scored_by or name)]))
-    if shown is None or shown.key != plan.metrics.name or not plan.metrics.exists():
+    if shown is None or shown.key != plan.metrics.name or not shown.is_whole(layout):
         return Need(Stage.REPORT, "its metrics are to be computed", key)
     if not plan.training:
         if shown.folders["names"] != [f"names/{names_output(layout, shown).name}"]:
@@ -129,6 +144,10 @@ def _after_folds(plan: Plan) -> Need | None:
         if shown.folders.get("registry") != [registry_output(layout, shown)]:
             return Need(Stage.REPORT, "its models are to be registered", key, has_results=True)
     drawn = read_json(layout.states / name / REPORT_RECORD, {})
-    if drawn.get("key") != report_key(plan, shown) or not layout.report(name).exists():
+    folder = layout.report(name).parent
+    if drawn.get("key") != report_key(plan, shown) or changed_files(folder, drawn["sizes"]):
         return Need(Stage.REPORT, "its report is to be drawn", key, has_results=True)
+    if drawn["lacks_pictures"] and drawn["scans"] != (scans := scans_stamp(plan)):
+        key = fingerprint(key, scans)
+        return Need(Stage.REPORT, "its report lacks pictures of slides", key, has_results=True)
     return None

@@ -1,8 +1,6 @@
 """The `tiles` step: each slide's tissue mask and tile table."""
 
-import errno
 import hashlib
-import os
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -12,11 +10,12 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from clear_hpv_assets.errors import SlideError, UserError
+from clear_hpv_assets.errors import SlideError, UserError, is_a_read_error, is_out_of_memory
 from clear_hpv_assets.features.files import FeatureBag, read_feature_file
-from clear_hpv_assets.pipeline.intake import Content, Member
+from clear_hpv_assets.pipeline.intake import Content, Member, changed_meanwhile
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.slide_outputs import (
+    LACK_OF_MEMORY,
     MASK_FILE,
     OVERVIEW_FILE,
     TILES_FILE,
@@ -27,8 +26,8 @@ from clear_hpv_assets.pipeline.slide_outputs import (
 from clear_hpv_assets.slides.opening import SlideInfo, slide_info
 from clear_hpv_assets.slides.settings import TileSettings
 from clear_hpv_assets.slides.tiling import tile_slide
-from clear_hpv_assets.store.files import atomic_folder
 from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.outputs import is_finished, writing_output
 from clear_hpv_assets.store.schemas import TILES
 from clear_hpv_assets.store.tables import write_columns
 
@@ -48,7 +47,7 @@ def slide_task(member: Member, output: Path, work: Callable[[Path], Record], siz
     """A task that fills `output` by `work`, or stores why this one slide cannot be used."""
     path = member.contents[0].source.path
     crashed = partial(
-        _fail, f"Reading {path} crashed the process: a damaged file, or too little memory."
+        _fail, f"Reading {path} crashed the process: a damaged file, or {LACK_OF_MEMORY}."
     )
     return Task(
         str(path),
@@ -70,41 +69,40 @@ def read_features(
 ) -> tuple[FeatureBag, SlideInfo | None]:
     try:
         info = slide_info(slide.source.path, settings.assume_mpp) if slide else None
-    except SlideError:
+    except SlideError as error:
+        if is_a_read_error(error):
+            raise
         info = None  # The features serve without pictures.
     return read_feature_file(features.source, info.mpp if info else None), info
 
 
 def _store(member: Member, output: Path, work: Callable[[Path], Record]) -> None:
-    if output.exists():
+    if is_finished(output):
         return
-    with atomic_folder(output) as folder:
+    with writing_output(output) as folder:
         try:
             record = work(folder)
-        except SlideError as error:
-            if _is_the_machine_s(error):
-                raise UserError(
-                    f"{error} That is the disk or the network, so nothing is held against the "
-                    "slide. Run again."
-                ) from error
+        except (SlideError, MemoryError, RuntimeError, OSError) as error:
+            record = Record(failure=_failure(member.contents[0].source.path, error))
             for unfinished in folder.iterdir():
                 unfinished.unlink()
-            record = Record(failure=str(error))
         for content in filter(Content.has_changed, member.contents):
-            raise UserError(
-                f"{content.source.path} changed while it was being read. Run again when it is "
-                "complete."
-            )
+            raise changed_meanwhile(content.source.path)
         record.save(folder)
 
 
-def _is_the_machine_s(error: BaseException | None) -> bool:
-    """OpenSlide and HDF5 pass a system error on as text only."""
-    codes = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.EACCES, errno.ENOMEM, errno.ETIMEDOUT)
-    if error is None:
-        return False
-    quoted = any(os.strerror(code) in str(error) for code in codes)
-    return quoted or _is_the_machine_s(error.__cause__)
+def _failure(path: Path, error: Exception) -> str:
+    """What to hold against the slide. An error that is not the slide's is raised."""
+    if is_out_of_memory(error):
+        return f"This machine had {LACK_OF_MEMORY} for {path}."
+    if is_a_read_error(error):
+        raise UserError(
+            f"Reading {path} failed: {error} That is the disk or the network, so nothing is held "
+            "against the slide. Run again."
+        ) from error
+    if not isinstance(error, SlideError):
+        raise error
+    return str(error)
 
 
 def _fail(reason: str, folder: Path) -> Record:

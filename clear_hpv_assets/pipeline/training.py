@@ -10,7 +10,7 @@ from clear_hpv_assets.mil.training import train
 from clear_hpv_assets.pipeline.plan import Plan, Unit, unfinished
 from clear_hpv_assets.pipeline.runtime import Runtime, Task
 from clear_hpv_assets.pipeline.unpacking import open_bags, unpack
-from clear_hpv_assets.store.files import atomic_folder
+from clear_hpv_assets.store.outputs import writing_output
 from clear_hpv_assets.store.schemas import LOSSES
 from clear_hpv_assets.store.tables import write_rows
 
@@ -29,7 +29,8 @@ def _train(plan: Plan, unit: Unit) -> None:
     checkpoint = plan.intake.checkpoints.get(unit.fold)
     losses = []
     if checkpoint and checkpoint.backbone == unit.backbone:
-        model = load_clam_checkpoint(checkpoint.path, training[0].bag.width)
+        with checkpoint.unchanged():
+            model = load_clam_checkpoint(checkpoint.path, training[0].bag.width)
         check_class_order(model, bags, labels, checkpoint.path)
     else:
         trained = train(
@@ -48,6 +49,6 @@ def _train(plan: Plan, unit: Unit) -> None:
             | {"epoch": epoch, "train_loss": a, "val_loss": b, "kept": epoch == trained.best_epoch}
             for epoch, (a, b) in enumerate(curves)
         ]
-    with atomic_folder(unit.models) as folder:
+    with writing_output(unit.models) as folder:
         weights.save(model, folder / WEIGHTS_FILE)
         write_rows(folder, LOSSES, losses)

@@ -26,6 +26,8 @@ class ReportSummary:
     headline: str
     pictures: dict[str, Path]
     """Small PNG files, by title."""
+    lacks_pictures: bool
+    """Whether a slide could not be read for one."""
 
 
 def plan_report(
@@ -56,7 +58,7 @@ def finish_report(
     kept = pages.files | {folder / slide_folder(view.slide_id) for view in views}
     kept |= {file for view in views for file in drawn_files(folder, view.slide_id)}
     _remove_others(folder.resolve(), {file.resolve() for file in kept})
-    return ReportSummary(headline, pages.pictures)
+    return ReportSummary(headline, pages.pictures, not all(map(Path.exists, kept)))
 
 
 def _remove_others(folder: Path, kept: set[Path]) -> None:

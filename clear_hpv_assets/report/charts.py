@@ -129,11 +129,14 @@ def class_fractions(
     figure.legend(bars, names, loc="outside upper right", ncols=min(len(names), 3))
 
 
-def elbow(figure: Figure, ks: Sequence[int], inertias: Sequence[float], chosen: int) -> None:
+def elbow(figure: Figure, curves: Sequence[Sequence[tuple[int, float, bool]]]) -> None:
+    """Each fold's curve, as rows of K, inertia and whether that K was chosen."""
     figure.set_size_inches(4.8, 3)
     axes = figure.subplots()
-    axes.axvline(chosen, color=NEGATIVE, linewidth=1)
-    axes.plot(ks, inertias, color=POSITIVE, marker="o", markersize=3.5)
+    for curve in curves:
+        ks, inertias, chosen = np.array(curve).T
+        axes.plot(ks, inertias, color=NEGATIVE, linewidth=1)
+        axes.plot(ks[chosen > 0], inertias[chosen > 0], "o", color=POSITIVE, zorder=3)
     axes.set(xlabel="Number of concepts", ylabel="Within-cluster sum of squares")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 

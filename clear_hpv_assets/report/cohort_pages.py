@@ -43,9 +43,8 @@ class CohortPages:
         self._results, self._subject = results, results.subject
         self._views, self._folder = views, folder
         self._examples = find_examples(results)
-        tiles = {folder / FOLDER / e.picture for e in self._examples}
-        self.files = {tile for tile in tiles if tile.exists()}
-        self._tiles = {tile.name for tile in self.files}
+        self.files = {folder / FOLDER / example.picture for example in self._examples}
+        self._tiles = {tile.name for tile in self.files if tile.exists()}
         self.pictures: dict[str, Path] = {}
 
     def write(self) -> str:
@@ -215,9 +214,12 @@ class CohortPages:
         rows = self._results.rows("elbow", backbone=backbone)
         if not rows:
             return None
-        chosen = next(row["k"] for row in rows if row["chosen"])
-        curve = [row["k"] for row in rows], [row["inertia"] for row in rows], chosen
-        return {"k": chosen, "file": self._chart(backbone, "elbow", None, charts.elbow, *curve)}
+        curves = [
+            [(row["k"], row["inertia"], row["chosen"]) for row in own]
+            for own in grouped(rows, "fold").values()
+        ]
+        ks = sorted({row["k"] for row in rows if row["chosen"]})
+        return {"ks": ks, "file": self._chart(backbone, "elbow", None, charts.elbow, curves)}
 
     def _outcomes(self, backbone: str, featured: list[Predictor]) -> Iterator[Outcome]:
         results, subject = self._results, self._subject

@@ -66,6 +66,7 @@ def _environment() -> Environment:
         "signed": wording.signed,
         "counted": wording.counted,
         "slide_folder": slide_folder,
+        "without_folders": wording.without_folders,
     }
     environment.globals |= {"colours": colours, "wording": wording, "atlas_page": atlas_page}
     return environment

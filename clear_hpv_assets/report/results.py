@@ -7,9 +7,10 @@ from typing import Any
 
 import duckdb
 
+from clear_hpv_assets.concepts.settings import in_leading_order
 from clear_hpv_assets.report.slide_view import Concept
 from clear_hpv_assets.report.subject import Subject
-from clear_hpv_assets.report.wording import METHODS, METRICS, ROLES, Predictor
+from clear_hpv_assets.report.wording import METRICS, ROLES, Predictor
 
 Row = dict[str, Any]
 
@@ -61,7 +62,7 @@ class Results:
         return [row["target"] for row in self.query(sql)]
 
     def concepts(self, backbone: str) -> dict[str, list[Concept]]:
-        """By method, with the paper's first and the faithful ones next, and baselines last."""
+        """By method, the leading one first."""
         rows = self.query(
             """SELECT method, concept AS id, name, stability,
                       coalesce(one_slide, false) AS one_slide, coalesce(one_site, false) AS one_site
@@ -69,15 +70,14 @@ class Results:
                LEFT JOIN (FROM concept_sources WHERE cohort = $training)
                    USING (backbone, method, concept)
                WHERE concepts.cohort = $cohort AND backbone = $backbone
-               ORDER BY list_position($order, method) NULLS LAST, method, concept""",
+               ORDER BY concept""",
             training=self.subject.scored_by or self.subject.cohort,
             backbone=backbone,
-            order=list(METHODS),
         )
         by_method: dict[str, list[Concept]] = {}
         for row in rows:
             by_method.setdefault(row.pop("method"), []).append(Concept(**row))
-        return by_method
+        return {method: by_method[method] for method in in_leading_order(by_method)}
 
     def joint_scorecards(self, backbone: str, level: str) -> list[Scorecard]:
         """Of all folds together: pooled, or for an external cohort their ensemble."""

@@ -1,5 +1,6 @@
 """How numbers, methods and predictors are written. What is undefined shows as a dash."""
 
+import re
 from typing import NamedTuple
 
 UNDEFINED = "\N{EN DASH}"
@@ -93,3 +94,11 @@ def percent(share: float | None) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def without_folders(message: str) -> str:
+    """A report gets sent, and folders are named after people and projects.
+
+    A folder's name may hold spaces, so a path runs to its last slash before the next path.
+    """
+    return re.sub(r"""(?s)(?<![^\s'"(])/(?:(?!\s['"(]?/).)*/""", "", message)

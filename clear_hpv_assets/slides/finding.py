@@ -20,7 +20,7 @@ def find_slides(folder: Path) -> list[Source]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Set `slides` to the folder of slide files.")
     by_id = defaultdict(list)
-    for files in walk(folder, _is_mirax_data):
+    for files in walk(folder, EXTENSIONS, _is_mirax_data):
         for source in _sources(_slides_among(files)):
             by_id[source.slide_id].append(source)
     if not by_id:

@@ -11,6 +11,8 @@ TILING_VERSION = 2
 READER_VERSION = 2
 """Raise it whenever the same tile would be read as other pixels."""
 
+MAX_TILES = 1_000_000
+
 # No light microscope resolves less, and 600 dpi, the finest default of image editors, is 42.
 FINEST_MPP = 0.05
 COARSEST_MPP = 40.0

@@ -24,9 +24,8 @@ from clear_hpv_assets.slides.opening import (
 )
 from clear_hpv_assets.slides.overview import OVERVIEW_PX, glimpse, reduce_area
 from clear_hpv_assets.slides.planes import Pixels
-from clear_hpv_assets.slides.settings import TileSettings
+from clear_hpv_assets.slides.settings import MAX_TILES, TileSettings
 
-MAX_TILES = 1_000_000
 _MAX_INK_SHARE = 0.1
 _MASK_PX_PER_TILE = 16  # any finer, and single cells would pass for ink or glass
 _ROUNDING = 1e-9

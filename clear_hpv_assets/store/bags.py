@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 from numpy.typing import DTypeLike, NDArray
 
 from clear_hpv_assets.store.files import atomic_path
-from clear_hpv_assets.store.tables import count_rows
 
 _BLOCK_TILES = 2048
 
@@ -35,25 +34,29 @@ def read_blocks(path: Path) -> Iterator[NDArray]:
     """(tiles, width) arrays, in the type that they were stored in."""
     with pq.ParquetFile(path) as file:
         for block in file.iter_batches(_BLOCK_TILES, columns=["embedding"], use_threads=False):
-            yield block.column(0).flatten().to_numpy().reshape(len(block), -1)
+            yield _as_array(block.column(0))
+
+
+def read_sample(path: Path, count: int = 32) -> NDArray:
+    """Up to `count` tiles, evenly spread over one block from the middle of the slide."""
+    with pq.ParquetFile(path) as file:
+        block = file.read_row_group((file.num_row_groups - 1) // 2, ["embedding"])
+    tiles = _as_array(block.column(0).combine_chunks())
+    return tiles[:: -(-len(tiles) // count)].copy()
 
 
 def read_embeddings(path: Path) -> NDArray:
     return np.concatenate(list(read_blocks(path)))
 
 
-def count_embeddings(path: Path) -> int | None:
-    """None if the file is gone or cut short."""
-    try:
-        return count_rows(path)
-    except (FileNotFoundError, pa.ArrowInvalid):
-        return None
-
-
 def unpack_embeddings(path: Path, unpacked: Path) -> None:
     """Copy to a file that can be mapped: training draws single tiles, which Parquet cannot give."""
     with atomic_path(unpacked, durable=True) as partial, partial.open("wb") as file:
         np.save(file, read_embeddings(path))
+
+
+def _as_array(vectors: pa.Array) -> NDArray:
+    return vectors.flatten().to_numpy().reshape(len(vectors), -1)
 
 
 def _regroup(batches: Iterable[NDArray]) -> Iterator[NDArray]:

@@ -18,10 +18,11 @@ def refresh_database(layout: Layout) -> None:
     written = layout.results / ".views.json"
     with FileLock(layout.lock("database")):
         definitions = view_definitions(layout, visible_publications(layout), for_old_clients=True)
-        if layout.database.exists() and read_json(written) == definitions:
+        size = layout.database.stat().st_size if layout.database.exists() else None
+        if read_json(written) == [definitions, size]:
             return
         with atomic_path(layout.database, durable=True) as partial, open_database(layout) as db:
             # An old storage version, so that old clients open it too.
             db.execute(f"ATTACH {literal(partial)} AS results (STORAGE_VERSION 'v1.0.0')")
             db.execute(f"USE results; BEGIN; {definitions} COMMIT; USE memory; DETACH results")
-        write_json(written, definitions)
+        write_json(written, [definitions, layout.database.stat().st_size])

@@ -63,7 +63,11 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def read_json(path: Path, default: Any = None) -> Any:
-    return json.loads(path.read_bytes()) if path.exists() else default
+    """A file that is cut short counts as missing, so that it is written again."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return default
 
 
 def _partial(path: Path) -> Path:

@@ -23,6 +23,10 @@ class Layout:
         return self.root / "dagster_home"
 
     @property
+    def workspace(self) -> Path:
+        return self.root / "workspace.yaml"
+
+    @property
     def results(self) -> Path:
         return self.root / "results"
 

@@ -1,12 +1,13 @@
 """Which outputs a cohort shows. One file says so, and is replaced in one step."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from clear_hpv_assets.cohorts.file import cohort_files
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import is_finished
 from clear_hpv_assets.store.schemas import TABLES, Table
 
 _FILE = "published.json"
@@ -33,11 +34,19 @@ class Publication:
         names = [str(folder.relative_to(layout.outputs)) for folder in folders]
         return replace(self, folders={**self.folders, step: names})
 
+    def outputs(self, layout: Layout) -> list[Path]:
+        """Its folders, but for those of single slides."""
+        names = [self.prepared, *(name for step in self.folders.values() for name in step)]
+        return [layout.outputs / name for name in names]
+
+    def is_whole(self, layout: Layout) -> bool:
+        return all(map(is_finished, self.outputs(layout)))
+
     def files(self, layout: Layout) -> dict[Table, list[Path]]:
         by_name = {f"{table.name}.parquet": table for table in TABLES}
         found: dict[Table, list[Path]] = {table: [] for table in TABLES}
-        for folder in [self.prepared, *(f for step in self.folders.values() for f in step)]:
-            for file in sorted((layout.outputs / folder).iterdir()):
+        for folder in self.outputs(layout):
+            for file in sorted(folder.iterdir()):
                 if file.name in by_name:
                     found[by_name[file.name]].append(file)
         return found
@@ -53,15 +62,15 @@ def load_publication(layout: Layout, cohort: str) -> Publication | None:
 
 
 def visible_publications(layout: Layout) -> dict[str, Publication]:
-    """Those of the cohorts whose files are still there.
+    """Those of the cohorts whose files are still there, less what damage would show in part only.
 
     An external cohort shows no results while its training cohort shows newer models than the
     ones that scored it: concept 3 would mean two things.
     """
     stored = {
-        name: publication
+        name: _without_damaged_slides(layout, publication)
         for name in cohort_files(layout.cohorts)
-        if (publication := load_publication(layout, name))
+        if (publication := load_publication(layout, name)) and publication.is_whole(layout)
     }
     for name, publication in stored.items():
         if publication.scored_by:
@@ -69,3 +78,30 @@ def visible_publications(layout: Layout) -> dict[str, Publication]:
             if training is None or training.key != publication.training_key:
                 stored[name] = replace(publication, folders={}, key=None)
     return stored
+
+
+def damage_notice(
+    layout: Layout, visible: Mapping[str, Publication], names: Iterable[str]
+) -> str | None:
+    """Names those of the cohorts that lack rows in SQL because their stored files are damaged."""
+
+    def is_damaged(name: str) -> bool:
+        if (stored := load_publication(layout, name)) and name in visible:
+            return stored.slide_files != visible[name].slide_files
+        return (layout.states / name / _FILE).exists()
+
+    if damaged := list(filter(is_damaged, names)):
+        return (
+            f"Stored files of {', '.join(damaged)} are missing or damaged, so SQL leaves out what "
+            "rests on them. `clear-hpv run` computes them again."
+        )
+    return None
+
+
+def _without_damaged_slides(layout: Layout, publication: Publication) -> Publication:
+    def is_whole(files: Iterable[str]) -> bool:
+        return all(is_finished((layout.outputs / file).parent) for file in files)
+
+    tables = publication.slide_files.items()
+    whole = {table: files if is_whole(files.values()) else {} for table, files in tables}
+    return replace(publication, slide_files=whole)

@@ -36,32 +36,39 @@ def tracking_uri(layout: Layout) -> str:
 
 def registry_identity(layout: Layout) -> str | None:
     """Differs between stores, and stays when a study is moved."""
-    return server_uri(layout) or read_json(_record(layout), {}).get("id")
+    if server := server_uri(layout):
+        return server
+    is_whole = _is_whole(_database(layout)) and _artifacts(layout).is_dir()
+    return read_json(_record(layout), {}).get("id") if is_whole else None
 
 
 def artifact_location(layout: Layout) -> str | None:
     """None where the server decides."""
-    return None if server_uri(layout) else (layout.mlflow / "artifacts").as_uri()
+    return None if server_uri(layout) else _artifacts(layout).as_uri()
 
 
 def open_registry(layout: Layout) -> "MlflowClient":
     from mlflow import MlflowClient
+    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as RegistryStore
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as TrackingStore
 
     if not server_uri(layout):
         with FileLock(layout.lock("mlflow")):
-            if not _record(layout).exists():
-                # Made under another name: MLflow cannot resume a set-up that was cut short.
-                with atomic_path(_database(layout), durable=True) as partial:
-                    _create(_sqlite_uri(partial), layout)
-                record = {"id": uuid.uuid4().hex, "artifacts": artifact_location(layout)}
-                write_json(_record(layout), record)
+            if registry_identity(layout) is None:
+                _mend(layout)
+            # MLflow keeps connections by address, though the file there may be a new one by now.
+            for store in (
+                TrackingStore(tracking_uri(layout), artifact_location(layout)),
+                RegistryStore(tracking_uri(layout)),
+            ):
+                store.engine.dispose()
     return MlflowClient(tracking_uri(layout), tracking_uri(layout))
 
 
 def follow_move(layout: Layout) -> None:
     """MLflow records absolute paths. Mend them if the study was moved or copied."""
-    record, here = read_json(_record(layout)), (layout.mlflow / "artifacts").as_uri()
-    if record and record["artifacts"] != here:
+    record, here = read_json(_record(layout)), _artifacts(layout).as_uri()
+    if record and record["artifacts"] != here and _is_whole(_database(layout)):
         with closing(sqlite3.connect(_database(layout))) as database, database:
             for table, column in _PATH_COLUMNS:
                 database.execute(
@@ -72,10 +79,33 @@ def follow_move(layout: Layout) -> None:
         write_json(_record(layout), record | {"artifacts": here})
 
 
-def _create(uri: str, layout: Layout) -> None:
+def _mend(layout: Layout) -> None:
+    """Make what is missing. The new identity has every cohort look for its versions again."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-    SqlAlchemyStore(uri, artifact_location(layout)).engine.dispose()
+    identity, database = uuid.uuid4().hex, _database(layout)
+    if not _is_whole(database):
+        if database.exists():
+            database.rename(database.with_name(f"damaged-{identity}.db"))
+        # Made under another name: MLflow cannot resume a set-up that was cut short.
+        with atomic_path(database, durable=True) as partial:
+            SqlAlchemyStore(_sqlite_uri(partial), artifact_location(layout)).engine.dispose()
+    _artifacts(layout).mkdir(exist_ok=True)
+    write_json(_record(layout), {"id": identity, "artifacts": artifact_location(layout)})
+
+
+def _is_whole(database: Path) -> bool:
+    """SQLite compares a file's size with its header at the first read."""
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", 60, uri=True)) as opened:
+            return opened.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchone() is not None
+    except sqlite3.DatabaseError as error:
+        is_damaged = error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        return database.exists() and not is_damaged
+
+
+def _artifacts(layout: Layout) -> Path:
+    return layout.mlflow / "artifacts"
 
 
 def _database(layout: Layout) -> Path:

@@ -184,19 +184,20 @@ LOSSES = Table(
         _BACKBONE,
         _integer("epoch", "from 0"),
         _number("train_loss", "mean over the epoch's steps"),
-        _number("val_loss", "on the validation slides"),
+        _number("val_loss", "on the validation slides, each class weighing the same"),
         _flag("kept", "the epoch whose weights were kept"),
     ),
     of_model=True,
 )
 ELBOW = Table(
     "elbow",
-    "The curve behind `k: auto`.",
+    "Each fold's curve behind `k: auto`.",
     (
         _BACKBONE,
         _integer("k", "number of concepts"),
         _number("inertia", "within-cluster sum of squares"),
         _flag("chosen", "the elbow"),
+        _FOLD,
     ),
     of_model=True,
 )

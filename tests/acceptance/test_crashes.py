@@ -1,9 +1,10 @@
 """Killed processes, a second run, a cluster and a full disk change no number."""
 
 import os
+import shutil
 import signal
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -146,21 +147,45 @@ def test_models_go_to_a_named_mlflow_server_once_it_answers(unbroken, tmp_path):
     assert len(list(tmp_path.glob("mlartifacts/**/backbone.safetensors"))) == 8
 
 
-def test_a_full_disk_is_named_and_the_run_goes_on_afterwards(study, unbroken):
-    outputs = study.layout.outputs
-    outputs.mkdir(parents=True)
-    mount = ["mount", "-t", "tmpfs", "tmpfs", outputs, "-o"]
-    if os.geteuid() != 0 or subprocess.run([*mount, "size=1200k"]).returncode != 0:
+@contextmanager
+def small_disk(folder, size):
+    """Gives a function that changes the options of a file system at `folder`."""
+    folder.mkdir(parents=True)
+    mount = ["mount", "-t", "tmpfs", "tmpfs", folder, "-o"]
+    if os.geteuid() != 0 or subprocess.run([*mount, f"size={size}"]).returncode != 0:
         pytest.skip("It takes a small file system, which only root can mount.")
     try:
-        result = subprocess.run(
-            [COMMAND, "run"], cwd=study.layout.root, capture_output=True, text=True
-        )
-        assert result.returncode == 1
-        assert "The disk is full" in result.stderr
-        assert "Traceback" not in result.stderr
-        subprocess.run([*mount, "remount,size=100m"], check=True)
-        subprocess.run([COMMAND, "run"], cwd=study.layout.root, check=True)
-        assert_same_results(study, unbroken)
+        yield lambda options: subprocess.run([*mount, f"remount,{options}"], check=True)
     finally:
-        subprocess.run(["umount", "--lazy", outputs], check=True)
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def refusal(root, *command):
+    result = subprocess.run([COMMAND, *command], cwd=root, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def test_a_full_disk_is_named_and_the_run_goes_on_afterwards(unbroken, tmp_path):
+    with small_disk(tmp_path / "disk", "100m") as remount:
+        root = copy_of(unbroken, tmp_path / "disk/study", results=False).layout.root
+        # Under Dagster's first SQLite files, under its event log, and under the outputs.
+        for room in (150_000, 900_000, 2_000_000):
+            remount(f"size={shutil.disk_usage(root).used + room}")
+            assert "The disk is full" in refusal(root, "run")
+        remount("size=100m")
+        subprocess.run([COMMAND, "run"], cwd=root, check=True)
+        assert_same_results(Study(root), unbroken)
+
+
+def test_a_read_only_study_can_be_read_and_says_what_it_is(unbroken, tmp_path):
+    with small_disk(tmp_path / "disk", "100m") as remount:
+        root = shutil.copytree(unbroken.layout.root, tmp_path / "disk/study")
+        remount("ro")
+        assert_same_results(Study(root), unbroken)
+        for command in ("status", "report"):
+            subprocess.run([COMMAND, command], cwd=root, env={"BROWSER": "true"}, check=True)
+        slide = min(root.glob("data/a/slides/*"))
+        for command in ["run", "check", "clean", "ui", "name a 0 x", f"predict a {slide}"]:
+            assert "cannot be written to" in refusal(root, *command.split())

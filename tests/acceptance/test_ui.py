@@ -14,19 +14,21 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from clear_hpv_assets import Study
+from clear_hpv_assets.defs.runner import instance_ref
 from tests.acceptance.processes import answers, family, free_port, is_alive, running, wait_for
 from tests.studies import COMMAND, stored, values, write_slide_cohort
 
 pytestmark = pytest.mark.slow
+TOKEN = "0123456789abcdef"
 
 
 @contextmanager
 def ui(root, *options):
     ports = free_port(), free_port()
     command = [COMMAND, "ui", "--port", ports[0], "--mlflow-port", ports[1], *options]
-    with running(*command, cwd=root) as process:
+    with running(*command, cwd=root, CLEAR_HPV_TOKEN=TOKEN) as process:
         urls = [f"http://127.0.0.1:{port}" for port in ports]
-        wait_for(lambda: answers(f"{urls[0]}/server_info") and answers(f"{urls[1]}/health"))
+        wait_for(lambda: all(answers(f"{url}/?token={TOKEN}") for url in urls))
         yield SimpleNamespace(dagster=urls[0], mlflow=urls[1])
 
         members = list(filter(is_alive, family(process)))
@@ -46,13 +48,13 @@ def connections(process):
 def graphql(server, query):
     body, headers = json.dumps({"query": query}).encode(), {"Content-Type": "application/json"}
     with urllib.request.urlopen(
-        urllib.request.Request(f"{server}/graphql", body, headers)
+        urllib.request.Request(f"{server}/graphql?token={TOKEN}", body, headers)
     ) as reply:
         return json.load(reply)["data"]
 
 
 def runs(study):
-    with dg.DagsterInstance.from_config(str(study.layout.dagster_home)) as instance:
+    with dg.DagsterInstance.from_ref(instance_ref(study.layout)) as instance:
         return instance.get_runs(ascending=True)
 
 
@@ -66,12 +68,26 @@ def wait_for_runs(study, count):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed.")
 def test_a_cohort_is_materialized_from_the_browser(tmp_path):
+    tmp_path /= "study [2027]"
     write_slide_cohort(tmp_path, "a", 12)
     study, requested = Study(tmp_path), []
     with ui(tmp_path, "--manual") as servers, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_default_timeout(120_000)
         page.on("request", lambda request: requested.append(request.url))
+        for server in (servers.dagster, servers.mlflow):
+            assert page.goto(server).status == 401
+        page.goto(f"{servers.dagster}/?token={TOKEN}")
+        assert not page.evaluate("JSON.parse(document.getElementById('initialization-data').text)")[
+            "telemetryEnabled"
+        ]
+        # MLflow's page is another origin, and the browser sends it the cookie too.
+        assert page.goto(servers.mlflow).status == 200
+        with page.expect_response(f"{servers.dagster}/graphql*") as reply:
+            page.evaluate(f"location = '{servers.dagster}/graphql?query={{version}}'")
+        assert reply.value.status == 403
+        page.wait_for_url("**/graphql*")
+
         page.goto(f"{servers.dagster}/asset-groups")
         page.get_by_role("button", name="Materialize all").click()
         dialog = page.get_by_role("dialog")
@@ -82,7 +98,7 @@ def test_a_cohort_is_materialized_from_the_browser(tmp_path):
 
         page.goto(f"{servers.dagster}/assets/metrics?view=events")
         page.get_by_text("clam: AUC of backbone").first.wait_for()
-        search = f"{servers.mlflow}/api/2.0/mlflow/registered-models/search"
+        search = f"{servers.mlflow}/api/2.0/mlflow/registered-models/search?token={TOKEN}"
         with urllib.request.urlopen(search) as reply:
             names = [model["name"] for model in json.load(reply)["registered_models"]]
     assert names == ["a-clam-fold0", "a-clam-fold1", "a-clam-fold2"]

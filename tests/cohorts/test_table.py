@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clear_hpv_assets.cohorts import table
 from clear_hpv_assets.cohorts.roster import build_roster
 from clear_hpv_assets.cohorts.table import MAX_COLUMNS, MAX_ROWS, read_table
 from clear_hpv_assets.errors import UserError
@@ -153,3 +154,18 @@ def test_a_stray_cell_far_away_is_refused_but_mere_formatting_is_not(tmp_path):
     book.active["ZZ20000"] = "x"
     book.save(tmp_path / "t.xlsx")
     assert "20,000 rows by 702 columns" in refusal(read_table, tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("empty", ["\n", " \r\n", ",,,\n", '"","",""\n'])
+def test_millions_of_empty_rows_are_never_parsed_and_still_count(tmp_path, monkeypatch, empty):
+    parsed = []
+    monkeypatch.setattr(table, "_row", lambda *row, make=table._row: parsed.append(1) or make(*row))
+    count = 8_000_000 // len(empty)
+    text = f'{empty * count}id,note\n a,"one\n\ntwo"\n{empty * count}"",b\n{empty * count}'
+    (tmp_path / "table.csv").write_text(text, newline="")
+    rows = read_table(tmp_path / "table.csv", ["id"]).rows
+    assert [(row.number, row.cells) for row in rows] == [
+        (count + 2, ["a", "one\n\ntwo"]),
+        (2 * count + 5, ["", "b"]),
+    ]
+    assert len(parsed) < 200

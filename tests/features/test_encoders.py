@@ -69,12 +69,25 @@ def hub(tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             self.server.agents.append(self.headers["User-Agent"])
-            self.send_error(self.server.status)
+            self.send_response(self.server.status)
+            for header in self.server.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            if "xet-read-token" not in self.path:
+                return self.send_error(403)
+            self.send_response(200)
+            self.send_header("X-Xet-Cas-Url", f"http://localhost:{self.server.server_port}")
+            self.send_header("X-Xet-Access-Token", "token")
+            self.send_header("X-Xet-Token-Expiration", "9999999999")
+            self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.agents = []
+        server.agents, server.headers = [], {}
         template = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/{{revision}}/{{filename}}"
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
@@ -99,6 +112,19 @@ def test_an_encoder_out_of_reach_is_reported_with_the_remedy(hub, status, remedy
         encoders.check_access(EncoderSettings())
     assert hub.agents
     assert not any("torch" in agent for agent in hub.agents), "telemetry is on"
+
+
+@pytest.mark.parametrize("through_xet", [False, True])
+def test_a_download_that_the_storage_server_refuses_names_it(hub, monkeypatch, through_xet):
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
+    hub.status = 302
+    hub.headers = {"X-Repo-Commit": "0" * 40, "X-Linked-Etag": "a" * 64, "X-Linked-Size": "9"}
+    hub.headers["Location"] = f"http://localhost:{hub.server_port}/storage"
+    if through_xet:
+        route = f"{constants.ENDPOINT}/api/xet-read-token/main"
+        hub.headers |= {"X-Xet-Hash": "b" * 64, "X-Xet-Refresh-Route": route}
+    with pytest.raises(UserError, match=r"cannot be downloaded .*403.* storage servers"):
+        encoders.resolve(RESNET)
 
 
 def test_offline_without_the_weights_says_so(hub, monkeypatch):

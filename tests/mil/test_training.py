@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.utils import compute_sample_weight
 
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.mil.dropout import SeededDropout
@@ -180,3 +181,28 @@ def test_clam_keeps_the_reference_auc_on_the_papers_patients(real_data):
         _, bags, labels = sides["test"]
         aucs.append(roc_auc_score(labels, [slide_margin(model, bag) for bag in bags]))
     assert np.mean(aucs) > 0.837 - 0.02
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+@pytest.mark.parametrize("scale", [1e-3, 100])
+def test_the_unit_of_the_features_changes_no_score(name, scale):
+    def margins(factor):
+        sides = [planted(n, seed) for n, seed in [(12, 1), (4, 2), (6, 3)]]
+        (bags, labels), val, (new, _) = (
+            ([factor * bag.astype(np.float32) for bag in bags], labels) for bags, labels in sides
+        )
+        model = train(name, bags, labels, *val, small(max_epochs=3), seed=0).model
+        return [slide_margin(model, bag) for bag in new]
+
+    assert margins(scale) == pytest.approx(margins(1), abs=0.01)
+
+
+def test_with_a_rare_class_noise_does_not_pass_for_learning():
+    rng = np.random.default_rng(0)
+    bags, labels = list(rng.normal(size=(82, 5, 64)).astype(np.float16)), np.arange(82) % 8 == 0
+    found = train("clam", bags[:50], labels[:50], bags[50:], labels[50:], small(), seed=0)
+    assert len(found.val_losses) == 60
+    scores = [infer(found.model, bag).probability for bag in bags[50:]]
+    weights = compute_sample_weight("balanced", labels[50:])
+    loss = log_loss(labels[50:], scores, sample_weight=weights)
+    assert min(found.val_losses) == pytest.approx(loss, abs=1e-4)

@@ -11,6 +11,7 @@ from clear_hpv_assets.pipeline.checks import CheckError
 from clear_hpv_assets.pipeline.fractions import check_fractions
 from clear_hpv_assets.pipeline.splitting import check_patients_apart
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.setup import set_up
 from tests.studies import edit_cohort_file, values, write_bags
 
 CHAIN = [
@@ -115,3 +116,18 @@ def test_the_sensor_and_the_schedule_keep_a_study_up_to_date(study):
     assert follow(study) == []
     assert follow(study, "night") == [("external", stage, True) for stage in stages]
     assert values(study, "SELECT count(*) FROM slides WHERE cohort = 'external'") == [9]
+
+
+@pytest.mark.parametrize("folder", ["study [2027]", "Peña's 50% #1 *"])
+def test_dagster_keeps_its_settings_and_files_in_an_oddly_named_folder(tmp_path, folder):
+    set_up(layout := Layout(tmp_path / folder))
+    with open_instance(layout) as instance:
+        assert not instance.telemetry_enabled
+        assert instance.get_concurrency_config().run_queue_config.max_concurrent_runs == 1
+    assert list(tmp_path.iterdir()) == [layout.root]
+
+
+@pytest.mark.parametrize("folder", ["what?", "my%20study"])
+def test_a_folder_that_dagster_would_misread_is_refused(tmp_path, folder):
+    with pytest.raises(UserError, match="Dagster cannot work in"):
+        set_up(Layout(tmp_path / folder))

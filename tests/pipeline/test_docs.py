@@ -90,7 +90,7 @@ def test_the_fullest_cohort_file_runs(warm_workers, tmp_path):
         "mean_vector",
         "site",
     }
-    assert values(study, "SELECT count(*) FROM elbow WHERE chosen") == [5]
+    assert values(study, "SELECT count(*) FROM elbow WHERE chosen") == [5 * 3]
     groups = "SELECT DISTINCT value FROM class_fractions WHERE \"grouping\" = 'stage' ORDER BY 1"
     assert values(study, groups) == ["I", "II", "III"]
     assert values(study, "SELECT DISTINCT backbone FROM predictions WHERE bias IS NULL") == [

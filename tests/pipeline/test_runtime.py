@@ -6,7 +6,8 @@ from functools import partial
 import dask
 import psutil
 import pytest
-from distributed import LocalCluster
+from distributed import Client, LocalCluster, Security
+from distributed.comm.core import FatalCommClosedError
 
 from clear_hpv_assets import UserError
 from clear_hpv_assets.pipeline.cluster import local_workers, open_client
@@ -29,9 +30,14 @@ def test_workers_follow_gpus_then_cores_and_memory():
     assert [len(local_workers([], cores, gb * GB)) for cores, gb in machines] == [2, 2, 10, 1]
 
 
-def test_the_local_cluster_listens_on_loopback_only(tmp_path):
+def test_the_local_cluster_listens_on_loopback_and_takes_no_stranger_s_task(tmp_path):
     environment = dict(os.environ)
-    with open_client(tmp_path):
+    with open_client(tmp_path) as client:
+        addresses = [client.scheduler.address, *client.nthreads()]
+        assert all(address.startswith("tls://") for address in addresses)
+        for protocol, security in [("tcp", None), ("tls", Security.temporary())]:
+            with pytest.raises((OSError, FatalCommClosedError)):
+                Client(addresses[0].replace("tls", protocol), security=security, timeout=1)
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         sockets = [each for process in family for each in process.net_connections()]
     assert {each.laddr.ip for each in sockets if each.status == "LISTEN"} == {"127.0.0.1"}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from clear_hpv_assets import Study, UserError
-from clear_hpv_assets.store.bags import count_embeddings, read_embeddings, write_embeddings
+from clear_hpv_assets.store.bags import read_embeddings, write_embeddings
 from clear_hpv_assets.store.files import atomic_folder, atomic_path
 from clear_hpv_assets.store.fingerprints import digest, digests
 from clear_hpv_assets.store.layout import Layout
@@ -20,7 +20,6 @@ def test_embeddings_come_back_whatever_the_batches(tmp_path, dtype, batch):
     batches = (bag[start : start + batch] for start in range(0, len(bag), batch))
     write_embeddings(tmp_path / "bag.parquet", batches, 6, dtype)
     np.testing.assert_array_equal(read_embeddings(tmp_path / "bag.parquet"), bag, strict=True)
-    assert count_embeddings(tmp_path / "bag.parquet") == 4100
 
 
 def test_a_failed_write_leaves_what_was_there(tmp_path):

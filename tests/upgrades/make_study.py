@@ -10,7 +10,9 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import safetensors.torch
+import tifffile
 import timm
 import torch
 import yaml
@@ -21,13 +23,22 @@ from clear_hpv_assets.demo.cohorts import write_cohort
 NAME = "basaloid"
 
 
-def write_inputs(root):
-    (root / "cohorts").mkdir(parents=True)
+def write_encoder(root):
+    """Random weights. The batch norms have seen the slides, or all tiles would look alike."""
     torch.manual_seed(0)
     encoder = timm.create_model("test_resnet", num_classes=0)
     for weights in encoder.parameters():
-        weights.data = weights.sign() * weights.abs().mean()  # Two values a layer compress well.
+        if weights.ndim > 1:
+            weights.data = weights.sign() * weights.abs().mean()  # Two values compress well.
+    slides = np.array([tifffile.imread(file) for file in sorted(root.glob("train/slides/*"))])
+    pixels = torch.tensor(slides[:, 96:224, 96:224]).permute(0, 3, 1, 2) / 255
+    pixels = torch.nn.functional.interpolate((pixels - 0.5) / 0.5, scale_factor=2.5)
+    torch.optim.swa_utils.update_bn([pixels], encoder)
     safetensors.torch.save_file(encoder.state_dict(), root / "encoder.safetensors")
+
+
+def write_inputs(root):
+    (root / "cohorts").mkdir(parents=True)
     own = {
         "train": {
             "tiles": {"size_px": 64},
@@ -40,6 +51,7 @@ def write_inputs(root):
     }
     for seed, (name, n_patients) in enumerate([("train", 12), ("external", 4), ("new", 1)]):
         write_cohort(root / name, n_patients, seed, grid=(5, 5), tile_px=64, prefix=f"{name}-")
+    write_encoder(root)
     (root / "train/slides/train-012-A.svs").write_text("not a slide")
     for name, settings in own.items():
         columns = {"slide": "slide_id", "patient": "case_id", "site": "site"}

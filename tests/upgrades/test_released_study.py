@@ -14,7 +14,8 @@ import pytest
 
 import clear_hpv_assets
 from clear_hpv_assets import Study
-from tests.studies import stored, values
+from clear_hpv_assets.store.outputs import is_finished
+from tests.studies import cut_short, stored, values
 
 
 def assert_shows_what_the_release_showed(root, connection):
@@ -110,3 +111,18 @@ assert [status.n_embedded for status in study.status()] == [4, 11]
 """
     environment = {"PYTHONPATH": str(package.parent)}
     subprocess.run([sys.executable, "-c", script], cwd=released, env=environment, check=True)
+
+
+def test_damage_to_its_files_is_noticed_though_they_have_no_manifest(released):
+    files = {(f.parent.parent.name, f.name): f for f in released.glob("results/outputs/*/*/*")}
+    assert len(files) > 40
+    for file in files.values():
+        assert is_finished(file.parent)
+        whole = file.read_bytes()
+        cut_short(file)
+        assert not is_finished(file.parent), file
+        file.write_bytes(whole)
+    next(released.glob("results/outputs/predictions/*/predictors.json")).with_name(
+        "predictions.parquet"
+    ).unlink()
+    assert values(Study(released), "SELECT count(*) FROM predictions") == [0]

@@ -1,0 +1,57 @@
+"""One web server behind the gate: `python -m clear_hpv_assets.servers NAME SOCKET`."""
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from clear_hpv_assets.servers.gate import TOKEN_VARIABLE, Gate
+from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.registry import artifact_location, tracking_uri
+
+
+@contextmanager
+def dagster_app(layout: Layout) -> Iterator[ASGIApp]:
+    from dagster import __version__
+    from dagster._core.workspace.context import WorkspaceProcessContext
+    from dagster._core.workspace.load_target import WorkspaceFileTarget
+    from dagster_webserver.app import create_app_from_workspace_process_context
+
+    from clear_hpv_assets.defs.runner import open_instance
+
+    workspace = WorkspaceFileTarget([str(layout.workspace)])
+    with (
+        open_instance(layout) as instance,
+        WorkspaceProcessContext(instance, workspace, __version__) as context,
+    ):
+        yield create_app_from_workspace_process_context(context)
+
+
+@contextmanager
+def mlflow_app(layout: Layout) -> Iterator[ASGIApp]:
+    from mlflow.server import constants
+
+    # As `mlflow server` tells its workers.
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = tracking_uri(layout)
+    os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = tracking_uri(layout)
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = str(artifact_location(layout))
+    # A pooled connection would go on showing a store that has been deleted.
+    os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
+    from mlflow.server.fastapi_app import create_fastapi_app
+
+    yield create_fastapi_app()
+
+
+if __name__ == "__main__":
+    name, descriptor = sys.argv[1:]
+    layout = Layout.find()
+    with {"Dagster": dagster_app, "MLflow": mlflow_app}[name](layout) as app:
+        gate = Gate(app, os.environ[TOKEN_VARIABLE], f"clear_hpv_{fingerprint(layout.root)}")
+        # A log of requests would hold the token.
+        config = uvicorn.Config(gate, log_level="warning", timeout_graceful_shutdown=2)
+        uvicorn.Server(config).run([socket.socket(fileno=int(descriptor))])

@@ -1,0 +1,132 @@
+"""Starts and stops Dagster's UI and daemon, and MLflow's UI."""
+
+import os
+import re
+import secrets
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
+from pathlib import Path
+
+import click
+import psutil
+from dagster import serialize_value
+
+from clear_hpv_assets.defs.automation import MANUAL_VARIABLE, STARTED_VARIABLE
+from clear_hpv_assets.defs.runner import open_instance
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.servers.gate import TOKEN_VARIABLE
+from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.registry import open_registry, server_uri
+from clear_hpv_assets.store.setup import set_up
+
+_HOST = "127.0.0.1"
+_SECONDS_TO_STOP = 15
+
+Processes = dict[str, subprocess.Popen[bytes]]
+
+
+def serve(layout: Layout, port: int, mlflow_port: int, manual: bool) -> None:
+    token = _token()
+    with ExitStack() as stack:
+        # Held from the start, or another user could take the port and be sent the token.
+        sockets = {"Dagster": stack.enter_context(_listen(port, "--port"))}
+        set_up(layout)
+        if not server_uri(layout):
+            sockets["MLflow"] = stack.enter_context(_listen(mlflow_port, "--mlflow-port"))
+            open_registry(layout)
+        # Opening it registers the cohorts as partitions, and ends runs that were killed.
+        with open_instance(layout) as instance:
+            daemon = ["dagster._daemon", "run", "--log-level", "warning"]
+            daemon += ["--instance-ref", serialize_value(instance.get_ref())]
+        commands = {"Dagster's daemon": daemon} | {
+            name: ["clear_hpv_assets.servers", name, str(each.fileno())]
+            for name, each in sockets.items()
+        }
+        environment = os.environ | {
+            "CLEAR_HPV_STUDY": str(layout.root),
+            "DAGSTER_HOME": str(layout.dagster_home),
+            "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+            STARTED_VARIABLE: str(time.time()),
+            MANUAL_VARIABLE: "1" if manual else "",
+            TOKEN_VARIABLE: token,
+            # Dagster's processes talk through sockets there, which only their owner may reach.
+            "TMPDIR": stack.enter_context(tempfile.TemporaryDirectory()),
+        }
+        # Also where the shell told us to ignore SIGINT, which the servers would inherit.
+        for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(stop, signal.default_int_handler)
+        processes: Processes = {}
+        log_path = layout.dagster_home / "ui.log"
+        log = stack.enter_context(log_path.open("wb"))
+        try:
+            for name, command in commands.items():
+                processes[name] = subprocess.Popen(
+                    [sys.executable, "-m", *command],
+                    cwd=layout.root,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[sockets[name].fileno()] if name in sockets else [],
+                    start_new_session=True,
+                )
+            click.echo(f"Starting. Ctrl-C stops everything. The log is {log_path}.", err=True)
+            ports = {name: each.getsockname()[1] for name, each in sockets.items()}
+            _watch(processes, ports, token, log_path)
+        except KeyboardInterrupt:
+            click.echo("\nStopping.", err=True)
+        finally:
+            _stop(list(processes.values()))
+            with open_instance(layout):
+                pass
+
+
+def _token() -> str:
+    token = os.environ.get(TOKEN_VARIABLE) or secrets.token_hex(24)
+    if not re.fullmatch(r"[A-Za-z0-9_-]{16,}", token):
+        raise UserError(f"{TOKEN_VARIABLE} needs 16 or more letters and digits. Or leave it unset.")
+    return token
+
+
+def _listen(port: int, option: str) -> socket.socket:
+    try:
+        return socket.create_server((_HOST, port))
+    except (OSError, OverflowError):
+        raise UserError(f"Port {port} is not free. Choose another with {option}.") from None
+
+
+def _watch(processes: Processes, ports: dict[str, int], token: str, log: Path) -> None:
+    while True:
+        for name, process in processes.items():
+            if process.poll() is not None:
+                raise UserError(f"{name} stopped. {log} says why.")
+            if name in ports and _answers(ports[name]):
+                click.echo(f"{name}: http://{_HOST}:{ports.pop(name)}/?token={token}")
+        time.sleep(0.5)
+
+
+def _answers(port: int) -> bool:
+    with suppress(OSError), closing(HTTPConnection(_HOST, port, timeout=1)) as connection:
+        connection.request("HEAD", "/")
+        return connection.getresponse().status > 0
+    return False
+
+
+def _stop(servers: list[subprocess.Popen[bytes]]) -> None:
+    """Ask politely, and then end whatever the servers started and left behind."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    roots = [psutil.Process(server.pid) for server in servers if server.poll() is None]
+    family = [*roots, *(child for root in roots for child in root.children(recursive=True))]
+    for root in roots:
+        root.send_signal(signal.SIGINT)
+    psutil.wait_procs(roots, _SECONDS_TO_STOP)
+    for process in family:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    psutil.wait_procs(family, 2)
