@@ -32,4 +32,4 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: $(INSTALLED)
-	$(BIN)/python -m docs.reference
+	$(BIN)/python -m docs.generate

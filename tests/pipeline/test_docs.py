@@ -9,11 +9,11 @@ import yaml
 
 from clear_hpv_assets import Study
 from clear_hpv_assets.cohorts.file import load_cohort
-from docs.reference import pages
+from docs.generate import pages
 from tests.studies import QUICK, edit_cohort_file, values, write_bags, write_cohort_file
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language, *pages):
@@ -21,18 +21,25 @@ def blocks(language, *pages):
     return [block for page in pages for block in pattern.findall(page.read_text())]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def test_the_reference_pages_are_current():
     assert [path.name for path, text in pages().items() if path.read_text() != text] == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_every_cohort_file_and_fragment_loads(tmp_path):
-    base = yaml.safe_load(blocks("yaml", ROOT / "docs/cohort-file.md")[0])
+    base = yaml.safe_load(blocks("yaml", ROOT / "docs/reference/cohort-file.md")[0])
     write_cohort_file(tmp_path, "hnsc", base)
     for block in blocks("yaml", *PAGES):
         stated = yaml.safe_load(block)
@@ -52,14 +59,14 @@ def test_the_python_examples_run(study, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # So that the example's own setting is undone.
     names = {}
     try:
-        exec("\n".join(blocks("python", ROOT / "docs/own-cohorts.md")), names)
+        exec("\n".join(blocks("python", ROOT / "docs/how-to/python-and-mlflow.md")), names)
     finally:
         names["mlflow"].set_tracking_uri(None)
     assert set(names["rows"].method) == {"backbone", "aw_h", "raw_h", "evidence_h", "mean_vector"}
 
 
 def test_the_fullest_cohort_file_runs(warm_workers, tmp_path):
-    settings = yaml.safe_load(blocks("yaml", ROOT / "docs/cohort-file.md")[1])
+    settings = yaml.safe_load(blocks("yaml", ROOT / "docs/reference/cohort-file.md")[1])
     write_bags(tmp_path, "hnsc", range(12), n_tiles=20)
     rows = [
         [

@@ -11,12 +11,27 @@ from clear_hpv_assets.cohorts.settings import NOT_KEYS, Cohort
 from clear_hpv_assets.store.schemas import METRIC_DESCRIPTIONS, TABLES
 
 MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"
+REFERENCE = Path(__file__).with_name("reference")
+COMMON_COLUMNS = (
+    "fold",
+    "backbone",
+    "method",
+    "weighting",
+    "classifier",
+    "target",
+    "level",
+    "slide_id",
+    "tile",
+    "concept",
+)
+"""Described once, and then only named under each view."""
+_COLUMNS_HEADER = "| column | type | meaning |\n|---|---|---|"
 
 
 def pages() -> dict[Path, str]:
     """Each page's text as it should be."""
     parts = {"cohort-file.md": _keys(Cohort, ""), "sql.md": _views()}
-    paths = {Path(__file__).with_name(name): "\n".join(lines) for name, lines in parts.items()}
+    paths = {REFERENCE / name: "\n".join(lines) for name, lines in parts.items()}
     return {
         path: f"{path.read_text().split(MARK)[0]}{MARK}{text}\n" for path, text in paths.items()
     }
@@ -46,14 +61,27 @@ def _default(field: FieldInfo) -> str:
 
 
 def _views() -> Iterator[str]:
-    first, *others = (f"{metric}_" for metric in METRIC_DESCRIPTIONS)
+    yield f"\n### Common columns\n\n{_COLUMNS_HEADER}"
+    for name in COMMON_COLUMNS:
+        uses = (column for table in TABLES for column in table.columns if column.name == name)
+        fullest = max(uses, key=lambda column: len(column.description))
+        yield _row(name, fullest.type, fullest.description)
     for table in TABLES:
-        yield f"\n### `{table.name}`\n\n{table.description}\n"
-        yield "| column | type | meaning |\n|---|---|---|"
-        for column in table.columns:
-            if not column.name.startswith(tuple(others)):
-                name = column.name.replace(first, "METRIC_")
-                yield f"| `{name}` | {column.type} | {column.description} |"
+        yield f"\n### `{table.name}`\n\n{table.description}"
+        if common := [f"`{each.name}`" for each in table.columns if each.name in COMMON_COLUMNS]:
+            yield f"Common columns: {', '.join(common)}."
+        own = (each for each in table.columns if each.name not in COMMON_COLUMNS)
+        if rows := dict.fromkeys(_row(each.name, each.type, each.description) for each in own):
+            yield from (f"\n{_COLUMNS_HEADER}", *rows)
+
+
+def _row(name: str, sql_type: str, description: str) -> str:
+    """Every metric gives the same row, so that a view lists it once."""
+    metric, separator, statistic = name.partition("_")
+    if metric in METRIC_DESCRIPTIONS:
+        name = f"METRIC{separator}{statistic}"
+        description = description if statistic else "the metric's value"
+    return f"| `{name}` | {sql_type} | {description} |"
 
 
 if __name__ == "__main__":
