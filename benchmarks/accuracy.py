@@ -54,7 +54,7 @@ def cohorts(data: Path) -> dict[str, dict]:
     )
     return {
         **{f"paper-{seed}": paper | methods | {"seed": seed} for seed in SEEDS},
-        **{f"all-{seed}": every | {"seed": seed} for seed in SEEDS},
+        **{f"all-{seed}": every | {"seed": seed} for seed in SEEDS[:2]},
         "backbones": paper | {"backbones": backbone_names()},
         "imported": paper | {"clam_run": str(data / "tcga/clam_run")},
         "cervix": cervix | {"scored_by": "paper-0"},

@@ -35,7 +35,7 @@ from clear_hpv_assets.store.bags import read_embeddings, write_embeddings
 TILE_PX = 256
 MIN_COSINE = 0.999
 VIT_S = "vit_small_patch16_224.dino"
-CPU_CASES = (("resnet18.a1_in1k", 256, "1.5x"), (VIT_S, 64, "never slower"))
+CPU_CASES = (("resnet18.a1_in1k", 256, "never slower"), (VIT_S, 64, "never slower"))
 GPU_CASES = ((VIT_S, 20_000, "2x"), ("uni2-h", 5_000, "2x, 90% busy"))
 GPU_SLIDES = 2
 

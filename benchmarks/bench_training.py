@@ -23,7 +23,7 @@ from benchmarks.harness import Row, timed
 from benchmarks.planted_bags import planted_bags
 from clear_hpv_assets.mil.inference import slide_margin
 from clear_hpv_assets.mil.settings import TrainingSettings
-from clear_hpv_assets.mil.training import Trained, train
+from clear_hpv_assets.mil.training import TrainingRun, train
 
 CORES = min(2, os.cpu_count() or 1)
 FOLDS = 10
@@ -213,7 +213,7 @@ def _our_outcome(fold: Fold, recipe: Recipe, seed: int) -> Outcome:
     return Outcome(roc_auc_score(labels, margins), len(trained.val_losses))
 
 
-def _train(fold: Fold, settings: TrainingSettings, seed: int) -> Trained:
+def _train(fold: Fold, settings: TrainingSettings, seed: int) -> TrainingRun:
     return train("clam", *_mapped(fold.train), *_mapped(fold.val), settings, seed)
 
 

@@ -9,7 +9,18 @@ from shutil import disk_usage
 
 
 class UserError(Exception):
-    """A mistake in the user's input. The message names the file, the value and the remedy."""
+    """A mistake in the user's input, or a fault of the machine, such as a full disk.
+
+    The message names the file, the value and the remedy. Finished work is kept.
+
+    Examples
+    --------
+    >>> try:
+    ...     study.check("no such cohort")
+    ... except UserError as error:
+    ...     print("`clear-hpv add`" in str(error))
+    True
+    """
 
 
 class SlideError(UserError):

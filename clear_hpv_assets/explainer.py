@@ -1,6 +1,7 @@
 """One fold's backbone, concepts and classifiers, applied to a bag.
 
 The pipeline, `clear-hpv predict` and the registered MLflow models all score slides through this.
+Stored MLflow versions import from this module, so its name and what they use of it must stay.
 """
 
 import json
@@ -24,6 +25,7 @@ from clear_hpv_assets.mil.inference import SlideOutput, contributions, infer, pr
 WEIGHTS_FILE = "backbone.safetensors"
 CONCEPTS_FILE = "concepts.safetensors"
 PREDICTORS_FILE = "predictors.json"
+INPUTS_FILE = "inputs.npz"
 
 Inputs = dict[str, np.ndarray]
 """What predictors read, by `input_name`: a vector for one slide, or a row for each of many."""
@@ -63,6 +65,15 @@ def load_predictors(folder: Path) -> list[Predictor]:
         Predictor(**record | {"model": LinearClassifier.from_dict(record["model"])})
         for record in json.loads((folder / PREDICTORS_FILE).read_text())
     ]
+
+
+def save_inputs(folder: Path, inputs: Inputs) -> None:
+    np.savez(folder / INPUTS_FILE, allow_pickle=False, **inputs)
+
+
+def load_inputs(folder: Path) -> Inputs:
+    with np.load(folder / INPUTS_FILE) as arrays:
+        return dict(arrays)
 
 
 def save_concepts(folder: Path, models: Iterable[ConceptModel]) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,25 +9,18 @@ import duckdb
 from filelock import FileLock
 
 from clear_hpv_assets.cohorts.file import cohort_files
+from clear_hpv_assets.commands.check import Findings, check_cohort
+from clear_hpv_assets.commands.clean import clean
+from clear_hpv_assets.commands.name import name_concept
+from clear_hpv_assets.commands.status import CohortStatus, cohort_statuses, failed_slides
+from clear_hpv_assets.engine import history
+from clear_hpv_assets.engine.files import open_cohort
+from clear_hpv_assets.engine.graph import Stage
+from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.engine.status import in_running_order, last_edit, next_need
+from clear_hpv_assets.engine.terminal import Terminal
 from clear_hpv_assets.errors import UserError, naming_the_machine_s_faults
-from clear_hpv_assets.pipeline import history
-from clear_hpv_assets.pipeline.cleaning import clean, forget_failures
-from clear_hpv_assets.pipeline.intake import load_intake
-from clear_hpv_assets.pipeline.names import give_name, names_notice, with_names
-from clear_hpv_assets.pipeline.plan import Plan, Trained
-from clear_hpv_assets.pipeline.preflight import Findings, check_cohort
-from clear_hpv_assets.pipeline.runtime import Runtime
-from clear_hpv_assets.pipeline.slide_outputs import Slide
-from clear_hpv_assets.pipeline.status import (
-    Need,
-    Stage,
-    in_running_order,
-    next_need,
-    report_is_of_other_concepts,
-)
-from clear_hpv_assets.pipeline.survey import open_cohort
-from clear_hpv_assets.pipeline.terminal import Terminal
-from clear_hpv_assets.store.database import publish, refresh_database
+from clear_hpv_assets.store.database import refresh_database
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import damage_notice, visible_publications
 from clear_hpv_assets.store.registry import tracking_uri
@@ -39,24 +31,22 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True)
-class CohortStatus:
-    cohort: str
-    to_do: str | None
-    """What is out of date, or None."""
-    has_results: bool
-    """Whether SQL shows results. While there is something to do, they are the earlier ones."""
-    n_embedded: int
-    n_excluded: int
-    failed: dict[str, str]
-    """By slide id, the reason."""
-    notice: str | None
-
-
 class Study:
-    """A folder with `cohorts/` and `results/`: the given one, CLEAR_HPV_STUDY, or the current one.
+    """A folder that holds cohort files, in `cohorts/`, and all that is computed from them.
 
-    A mistake in the input raises `UserError`.
+    A mistake in the input raises `UserError`. Progress and notices go to standard error.
+
+    Parameters
+    ----------
+    folder
+        By default the one that CLEAR_HPV_STUDY names, or else the current one.
+
+    Examples
+    --------
+    >>> study = Study("~/study")
+    >>> summary = study.run("hnsc")
+    >>> study.report("hnsc").name
+    'index.html'
     """
 
     def __init__(self, folder: str | Path | None = None) -> None:
@@ -67,15 +57,33 @@ class Study:
 
     @property
     def cohorts(self) -> list[str]:
+        """The cohorts' names, which are those of their files less the extension."""
         return list(cohort_files(self.layout.cohorts))
 
     @property
     def mlflow_uri(self) -> str:
-        """For `mlflow.set_tracking_uri`."""
+        """Where the models are registered, for `mlflow.set_tracking_uri`."""
         return tracking_uri(self.layout)
 
     def check(self, cohort: str) -> Findings:
-        """Match the slides to the table, open their headers, and estimate time and space."""
+        """Match a cohort's slides to its table, open their headers, and estimate time and space.
+
+        Parameters
+        ----------
+        cohort
+            Its name.
+
+        Returns
+        -------
+        Findings
+            Its `facts` by title, and its `unusable` slides with the reason for each. Whatever
+            would stop a run raises `UserError` instead.
+
+        Examples
+        --------
+        >>> study.check("hnsc").facts["positive"]
+        'HPV+; slides: 12, patients: 12'
+        """
         open_cohort(self.layout, cohort)
         with self._writing():
             return check_cohort(self.layout, cohort)
@@ -83,19 +91,43 @@ class Study:
     def run(
         self, *cohorts: str, retry_failed: bool = False, forget_missing: bool = False
     ) -> "pd.DataFrame":
-        """Take these cohorts, or all, to their reports, and return their rows of `summary`."""
+        """Compute whatever is missing or out of date, from the slides to the reports.
+
+        A cohort that fails does not stop the others. Its error is raised at the end.
+
+        Parameters
+        ----------
+        *cohorts
+            Their names; by default all. An external cohort brings its training cohort along.
+        retry_failed
+            Try the slides that failed again, though they have not changed.
+        forget_missing
+            Stop counting labelled slides whose files are gone as failed.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Those cohorts' rows of the view `summary`.
+
+        Examples
+        --------
+        >>> summary = study.run("hnsc")
+        >>> model = summary.query("method == 'backbone' and target == 'label'")
+        >>> sorted(model.level)
+        ['patient', 'slide']
+        """
         names = self.bring_up_to_date(cohorts, retry_failed, forget_missing)
         return self.sql("FROM summary WHERE cohort IN ?", [names])
 
     def bring_up_to_date(
         self, cohorts: Sequence[str], retry_failed: bool = False, forget_missing: bool = False
     ) -> list[str]:
-        """The names of the cohorts. One that fails does not stop the others, and is raised last."""
+        """As `run`, but return only the names of the cohorts, which takes no pandas."""
         names = in_running_order(self.layout, list(cohorts) or self.some_cohorts())
         errors: dict[str, UserError] = {}
         with self._writing() as runtime:
             for name in names if retry_failed else []:
-                forget_failures(self.layout, name)
+                history.forget_failures(self.layout, name)
             for name in names if forget_missing else []:
                 history.forget_missing(self.layout, name)
             # All are checked before any is run, so that no typo waits for a day of embedding.
@@ -112,35 +144,58 @@ class Study:
         return names
 
     def status(self) -> list[CohortStatus]:
-        shown = visible_publications(self.layout)
-        statuses = []
-        for name in self.cohorts:
-            need = next_need(self.layout, name, look_at_files=True)
-            slides = self._slides(name)
-            to_do = need.reason if need else None
-            if need and damage_notice(self.layout, shown, [name]):
-                to_do = f"stored files are missing or damaged; {to_do}"
-            statuses.append(
-                CohortStatus(
-                    name,
-                    to_do=to_do,
-                    has_results=name in shown and shown[name].key is not None,
-                    n_embedded=sum(slide.embedded() is not None for slide in slides),
-                    n_excluded=sum(slide.entry.excluded is not None for slide in slides),
-                    failed=_failures(slides),
-                    notice=names_notice(self.layout, shown[name]) if name in shown else None,
-                )
-            )
-        return statuses
+        """Say what is done, what is out of date and what failed. It computes nothing.
+
+        Returns
+        -------
+        list of CohortStatus
+            One for each cohort, in order of name.
+
+        Examples
+        --------
+        >>> [each.cohort for each in study.status() if each.to_do or each.failed]
+        []
+        """
+        return cohort_statuses(self.layout)
 
     def connect(self) -> duckdb.DuckDBPyConnection:
-        """A DuckDB connection of your own, with the views as they stand now."""
+        """Open a DuckDB connection of your own.
+
+        Returns
+        -------
+        duckdb.DuckDBPyConnection
+            In memory, with the views as they stand now. A later run does not change them.
+
+        Examples
+        --------
+        >>> with study.connect() as connection:
+        ...     connection.sql("SELECT count(*) FROM slides WHERE cohort = 'hnsc'").fetchall()
+        [(24,)]
+        """
         visible = visible_publications(self.layout)
         if notice := damage_notice(self.layout, visible, self.cohorts):
             self._display.say(notice)
         return connect(self.layout, visible)
 
     def sql(self, query: str, parameters: Any = None) -> "pd.DataFrame":
+        """Query the results. `SHOW TABLES` lists the views.
+
+        Parameters
+        ----------
+        query
+            In DuckDB's SQL.
+        parameters
+            A list of values for its `?` marks, or a dict for its `$names`.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> len(study.sql("FROM slides WHERE cohort = ? AND label", ["hnsc"]))
+        12
+        """
         with self.connect() as connection:
             return connection.execute(query, parameters).df()
 
@@ -152,32 +207,52 @@ class Study:
         method: str | None = None,
         backbone: str | None = None,
     ) -> None:
-        """Name a concept in SQL, the reports and the GeoJSON. An empty name removes its name."""
-        training = open_cohort(self.layout, cohort).scored_by or cohort
-        with self._writing() as runtime:
-            with runtime.locking(training):
-                trained = Trained.load(self.layout, training)
-                if report_is_of_other_concepts(self.layout, cohort, trained.publication):
-                    raise UserError(
-                        f"The concepts have changed since the report of {cohort!r} was drawn. Run "
-                        f"`clear-hpv run {cohort}`, and take the number from the new report."
-                    )
-                give_name(trained, backbone, method, concept, name)
-                publish(self.layout, with_names(trained))
-            for each in in_running_order(self.layout, self.cohorts):
-                need = next_need(self.layout, each, look_at_files=False)
-                if need and need.has_results:
-                    from clear_hpv_assets.pipeline.reporting import draw_report
+        """Name a concept in SQL, the reports and the GeoJSON files.
 
-                    with runtime.locking(each):
-                        draw_report(runtime, Plan.load(self.layout, each))
-                elif need and each in (training, cohort):
-                    self._display.say(f"The report of {each} will show it after the next run.")
+        Parameters
+        ----------
+        cohort
+            A training cohort, or one that it scores. They share their concepts.
+        concept
+            Its number in the report: 3 for C3.
+        name
+            Up to 80 characters. An empty one removes the concept's name.
+        method, backbone
+            Whose concept it is. By default those that the report leads with.
+
+        Examples
+        --------
+        >>> study.name_concept("hnsc", 3, "basaloid")
+        """
+        with self._writing() as runtime:
+            name_concept(runtime, cohort, concept, name, method, backbone)
 
     def predict(
         self, cohort: str, *files: str | Path, assume_mpp: float | None = None
     ) -> "pd.DataFrame":
-        """Score slides or feature files with all folds of a training cohort: a row for each."""
+        """Score new slides with all folds of a cohort's first backbone, and draw a page for each.
+
+        Parameters
+        ----------
+        cohort
+            The training cohort.
+        *files
+            Slides, or feature files made in the same way as the cohort's.
+        assume_mpp
+            Microns per pixel, for slides that state none.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each file: `probability` of the positive class and its `spread` over folds,
+            the `predicted` class, whether it is `unfamiliar` or was `seen_in_training`, its
+            `concepts`, and its `page`. A file that cannot be used has only its `failure`.
+
+        Examples
+        --------
+        >>> study.predict("hnsc", "case-17.pt").predicted[0]
+        'HPV+'
+        """
         import pandas as pd
 
         return pd.DataFrame(self.predict_rows(cohort, files, assume_mpp))
@@ -185,41 +260,65 @@ class Study:
     def predict_rows(
         self, cohort: str, files: Sequence[str | Path], assume_mpp: float | None = None
     ) -> list[dict[str, Any]]:
-        training = open_cohort(self.layout, cohort).scored_by or cohort
-        trained = Trained.load(self.layout, training).scoring()
-        from clear_hpv_assets.pipeline.new_slides import predict_files
+        """As `predict`, but return the rows as dicts."""
+        from clear_hpv_assets.commands.predict import predict
 
         paths = [Path(file).expanduser().absolute() for file in files]
         with self._writing() as runtime, FileLock(self.layout.lock("run-predict")):
-            return predict_files(runtime, trained, paths, assume_mpp)
+            return predict(runtime, cohort, paths, assume_mpp)
 
     def clean(self, delete: bool = False) -> dict[str, int]:
-        """The bytes that no cohort uses, by kind. They are freed only with `delete`."""
+        """Find the stored work that no cohort uses. It refuses while a run is under way.
+
+        Parameters
+        ----------
+        delete
+            Delete it. Without this, it is only counted.
+
+        Returns
+        -------
+        dict
+            Its size in bytes, by kind.
+
+        Examples
+        --------
+        >>> freed = sum(study.clean(delete=True).values())
+        """
         self.some_cohorts()
         with self._writing():
             return clean(self.layout, delete)
 
     def report(self, cohort: str | None = None) -> Path:
-        """The first page of a cohort's report, by default the first training cohort's."""
+        """Find a cohort's report, with a notice if it is out of date.
+
+        Parameters
+        ----------
+        cohort
+            By default the first training cohort.
+
+        Returns
+        -------
+        pathlib.Path
+            Its first page. That page's folder can be zipped and sent.
+
+        Examples
+        --------
+        >>> address = study.report("hnsc").as_uri()
+        """
         name = cohort or in_running_order(self.layout, self.some_cohorts())[0]
-        need = next_need(self.layout, name, look_at_files=False)
         if not self.layout.report(name).exists():
             open_cohort(self.layout, name)
             raise UserError(f"The cohort {name!r} has no report yet. Run `clear-hpv run {name}`.")
-        if need:
+        if need := next_need(self.layout, name, look_at_files=False):
             self._display.say(f"This report is out of date: {need.reason}")
         return self.layout.report(name)
 
     def failed_slides(self, cohort: str) -> dict[str, str]:
-        """By slide id, why it could not be used."""
-        return _failures(self._slides(cohort))
-
-    def _slides(self, cohort: str) -> list[Slide]:
-        intake = load_intake(self.layout.states / cohort)
-        return Plan(self.layout, intake).slides if intake else []
+        """By slide id, why it could not be used in the cohort's latest run."""
+        return failed_slides(self.layout, cohort)
 
     def some_cohorts(self) -> list[str]:
-        """`cohorts`, or an error that says how to add one."""
+        """As `cohorts`, but raise an error that says how to add one if there is none."""
         if not self.cohorts:
             raise UserError(
                 f"{self.layout.cohorts} holds no cohort file. Write one with `clear-hpv add`, try "
@@ -236,25 +335,26 @@ class Study:
 
     def _check_if_changed(self, runtime: Runtime, name: str) -> None:
         need = next_need(self.layout, name, look_at_files=True)
-        if need and need.stage in (Stage.PREPARE, None):
-            findings = self.check(name)
-            self._display.say(findings.text(name))
+        if need and (need.step is None or need.step.stage is Stage.PREPARE):
+            self._display.say(self.check(name).text(name))
 
     def _run_cohort(self, runtime: Runtime, name: str) -> None:
-        tried: list[Need] = []
+        tried: list[object] = []
         # The folders are looked at once, or a stream of new slides would hold the results back.
         while need := next_need(self.layout, name, look_at_files=not tried):
-            if need.stage is None:
+            if need.is_broken:
+                raise UserError(need.reason)
+            if need.step is None:
                 raise UserError(f"The cohort {name!r} {need.reason}, which did not finish.")
-            if need in tried[1:]:
+            if tried.count(attempt := (need, last_edit(self.layout, name))) == 2:
                 raise RuntimeError(f"{name}: a run succeeded, yet {need.reason}.")
             from clear_hpv_assets.defs.runner import run_stage
 
             self._display.say(f"{name}: {need.reason}.")
-            run_stage(runtime, name, need)
-            tried.append(need)
+            run_stage(runtime, name, need.step.stage)
+            tried.append(attempt)
+        if self.layout.unsettled(name).exists():
+            from clear_hpv_assets.defs.runner import settle
+
+            settle(self.layout, name)
         refresh_database(self.layout)
-
-
-def _failures(slides: list[Slide]) -> dict[str, str]:
-    return {slide.id: slide.failure for slide in slides if slide.failure}

@@ -8,10 +8,10 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from clear_hpv_assets.cohorts.settings import NOT_KEYS, Cohort
+from clear_hpv_assets.engine.graph import STEPS
 from clear_hpv_assets.store.schemas import METRIC_DESCRIPTIONS, TABLES
 
 MARK = "<!-- `make docs` writes the rest of this page from the code. -->\n"
-REFERENCE = Path(__file__).with_name("reference")
 COMMON_COLUMNS = (
     "fold",
     "backbone",
@@ -30,8 +30,12 @@ _COLUMNS_HEADER = "| column | type | meaning |\n|---|---|---|"
 
 def pages() -> dict[Path, str]:
     """Each page's text as it should be."""
-    parts = {"cohort-file.md": _keys(Cohort, ""), "sql.md": _views()}
-    paths = {REFERENCE / name: "\n".join(lines) for name, lines in parts.items()}
+    parts = {
+        "reference/cohort-file.md": _keys(Cohort, ""),
+        "reference/sql.md": _views(),
+        "how-to/ui-and-automation.md": _changes(),
+    }
+    paths = {Path(__file__).parent / name: "\n".join(lines) for name, lines in parts.items()}
     return {
         path: f"{path.read_text().split(MARK)[0]}{MARK}{text}\n" for path, text in paths.items()
     }
@@ -58,6 +62,15 @@ def _default(field: FieldInfo) -> str:
     if isinstance(value, BaseModel) or value in (None, (), {}):
         return ""
     return f"`[{', '.join(value)}]`" if isinstance(value, tuple) else f"`{str(value).lower()}`"
+
+
+def _changes() -> Iterator[str]:
+    yield "\n| keys | asset |\n|---|---|"
+    seen: set[str] = set()
+    for step in STEPS:
+        if keys := [key for output in step.outputs for key in output.settings if key not in seen]:
+            seen.update(keys)
+            yield f"| {', '.join(f'`{key}`' for key in keys)} | `{step.name}` |"
 
 
 def _views() -> Iterator[str]:

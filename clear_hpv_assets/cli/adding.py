@@ -6,9 +6,9 @@ import click
 
 from clear_hpv_assets.cohorts.file import cohort_files
 from clear_hpv_assets.cohorts.proposal import propose_cohort_file
+from clear_hpv_assets.engine.files import open_cohort
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.features.finding import find_feature_files
-from clear_hpv_assets.pipeline.survey import open_cohort
 from clear_hpv_assets.slides.finding import find_slides
 from clear_hpv_assets.store.files import write_text
 from clear_hpv_assets.store.layout import Layout

@@ -9,7 +9,7 @@ from rich.filesize import decimal
 
 from clear_hpv_assets.cli.output import write_records
 from clear_hpv_assets.errors import UserError
-from clear_hpv_assets.pipeline.headlines import headline_rows
+from clear_hpv_assets.store.headlines import headline_rows
 from clear_hpv_assets.study import Study
 
 _BAR_WIDTH = 12
@@ -63,7 +63,9 @@ def show_status(study: Study) -> None:
         for slide_id, reason in status.failed.items():
             click.echo(f"    {slide_id}: {reason}")
         if status.failed:
-            click.echo("  A changed slide is tried again. For the others: run --retry-failed")
+            click.echo(
+                "  One that changed or lacked memory is tried again. Else: run --retry-failed"
+            )
         if status.notice:
             click.echo(f"  {status.notice}")
 

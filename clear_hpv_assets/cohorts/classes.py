@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from clear_hpv_assets.cohorts.ids import grouped
 from clear_hpv_assets.cohorts.settings import ClassSettings
-from clear_hpv_assets.cohorts.table import Row, Table
+from clear_hpv_assets.cohorts.table import Row, Sheet
 from clear_hpv_assets.cohorts.values import did_you_mean, is_missing, nearest, value_key
 from clear_hpv_assets.errors import UserError, listing
 
@@ -56,7 +56,7 @@ def describe_counts(counts: Counter[str]) -> str:
 
 
 def find_classes(
-    table: Table,
+    table: Sheet,
     column: int,
     settings: ClassSettings,
     key: str,

@@ -12,7 +12,7 @@ from clear_hpv_assets.cohorts.ids import (
     patient_key,
 )
 from clear_hpv_assets.cohorts.settings import LabelSettings
-from clear_hpv_assets.cohorts.table import Row, Table, read_table
+from clear_hpv_assets.cohorts.table import Row, Sheet, read_table
 from clear_hpv_assets.cohorts.values import is_missing
 from clear_hpv_assets.errors import UserError, listing
 
@@ -29,7 +29,7 @@ class Matches:
     """The ids of the label table's rows that have no slide."""
 
 
-def match_rows(table: Table, labels: LabelSettings, slide_ids: Sequence[str]) -> Matches:
+def match_rows(table: Sheet, labels: LabelSettings, slide_ids: Sequence[str]) -> Matches:
     patient = table.column(labels.patient, "labels.patient")
     if labels.slide is None:
         id_column = patient
@@ -60,7 +60,7 @@ def match_rows(table: Table, labels: LabelSettings, slide_ids: Sequence[str]) ->
 
 
 def agreed(
-    table: Table, rows: Sequence[Row], column: int, read: Callable[[str], T | None], owner: str
+    table: Sheet, rows: Sequence[Row], column: int, read: Callable[[str], T | None], owner: str
 ) -> T | None:
     """The one value that `read` finds in the rows of a slide or patient. A gap is no dissent."""
     values = {value for row in rows if (value := read(row[column])) is not None}
@@ -73,7 +73,7 @@ def agreed(
     return next(iter(values), None)
 
 
-def _rows_by_slide(table: Table, column: int, slide_ids: Sequence[str]) -> dict[str, list[Row]]:
+def _rows_by_slide(table: Sheet, column: int, slide_ids: Sequence[str]) -> dict[str, list[Row]]:
     slides_of = match_slides((row[column] for row in table.rows), slide_ids)
     rows: dict[str, list[Row]] = {}
     for row in table.rows:
@@ -83,12 +83,12 @@ def _rows_by_slide(table: Table, column: int, slide_ids: Sequence[str]) -> dict[
     return rows
 
 
-def _rows_by_patient(table: Table, column: int) -> dict[str, list[Row]]:
+def _rows_by_patient(table: Sheet, column: int) -> dict[str, list[Row]]:
     named = (row for row in table.rows if not is_missing(row[column]))
     return grouped(named, lambda row: patient_key(row[column]))
 
 
-def _rows_by_file_name(table: Table, column: int, slide_ids: Sequence[str]) -> dict[str, list[Row]]:
+def _rows_by_file_name(table: Sheet, column: int, slide_ids: Sequence[str]) -> dict[str, list[Row]]:
     by_patient = _rows_by_patient(table, column)
     keys = {slide_id: patient_in_name(slide_id, by_patient) for slide_id in slide_ids}
     rows = {slide_id: by_patient[key] for slide_id, key in keys.items() if key}
@@ -97,13 +97,13 @@ def _rows_by_file_name(table: Table, column: int, slide_ids: Sequence[str]) -> d
 
 
 def _read_slide_table(
-    table: Table, slide: str, patient: str, slide_ids: Sequence[str]
+    table: Sheet, slide: str, patient: str, slide_ids: Sequence[str]
 ) -> dict[str, str]:
     rows = _rows_by_slide(table, table.column(slide, "labels.slide"), slide_ids)
     return _patients(table, table.column(patient, "labels.patient"), rows)
 
 
-def _patients(table: Table, column: int, rows: dict[str, list[Row]]) -> dict[str, str]:
+def _patients(table: Sheet, column: int, rows: dict[str, list[Row]]) -> dict[str, str]:
     stated = {}
     for slide_id, own in rows.items():
         # `NA` is a gap, unless the slide is called that too.
@@ -127,7 +127,7 @@ def _patients(table: Table, column: int, rows: dict[str, list[Row]]) -> dict[str
 
 
 def _require_matches(
-    rows: dict[str, list[Row]], table: Table, column: int, others: Sequence[str], called: str
+    rows: dict[str, list[Row]], table: Sheet, column: int, others: Sequence[str], called: str
 ) -> None:
     if others and not rows:
         stated = listing((repr(row[column]) for row in table.rows), 3)

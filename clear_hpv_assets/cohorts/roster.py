@@ -15,7 +15,7 @@ from clear_hpv_assets.cohorts.ids import (
 )
 from clear_hpv_assets.cohorts.matching import agreed, match_rows
 from clear_hpv_assets.cohorts.settings import ClassSettings, Cohort, LabelSettings
-from clear_hpv_assets.cohorts.table import Table, read_table
+from clear_hpv_assets.cohorts.table import Sheet, read_table
 from clear_hpv_assets.cohorts.times import read_times
 from clear_hpv_assets.cohorts.values import is_missing, name_key, value_key
 from clear_hpv_assets.errors import UserError, listing
@@ -103,7 +103,7 @@ def refuse_shared_patients(
         )
 
 
-def _read_label_table(labels: LabelSettings) -> Table:
+def _read_label_table(labels: LabelSettings) -> Sheet:
     slide = [labels.slide] if labels.slide and not labels.slide_table else []
     return read_table(labels.table, [*slide, labels.patient, labels.label], labels.sheet)
 

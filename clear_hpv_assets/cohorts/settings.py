@@ -140,20 +140,18 @@ class Cohort(Settings):
     )
     ids_are_different_patients: bool = Field(
         default=False,
-        description="Ids that this external cohort shares with its training cohort belong to "
-        "different people.",
+        description="Allows ids that the training cohort has too, because they are other people.",
     )
     features_are_from_one_encoder: bool = Field(
         default=False,
-        description="All feature files were made in one way, though they fall into groups that "
-        "share no feature space.",
+        description="Skips the check that all feature files come from one encoder.",
     )
     max_failed_share: float = Field(
         default=0.1,
         ge=0,
         le=1,
         description="The largest share of slides that may fail, or be named by `clam_run` and "
-        "not found, before the run stops.",
+        "not found, before the run stops. An external cohort is scored however many fail.",
     )
     training_labels: LabelSettings | None = Field(
         default=None, description="The `labels` of the cohort in `scored_by`. Not a key."

@@ -38,7 +38,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     path: Path
     header: list[str]
     rows: list[Row]
@@ -81,11 +81,11 @@ class Table:
                     )
 
 
-def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None) -> Table:
+def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None) -> Sheet:
     """Read the table that holds `columns`, the first of which identifies a row.
 
     The names choose the delimiter or sheet, and the header row. Without them, the header is the
-    first full row. A name that is not found is reported by `Table.column`.
+    first full row. A name that is not found is reported by `Sheet.column`.
     """
     wanted = {_column_key(name) for name in columns}
     delimiter, lines = None, {}
@@ -111,7 +111,7 @@ def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None
         _refuse_swallowed_rows(path, body, lines, delimiter, len(header))
         _refuse_long_rows(path, body, delimiter, len(header))
         _refuse_long_header(path, head, body, delimiter)
-    return Table(path, header, body, delimiter)
+    return Sheet(path, header, body, delimiter)
 
 
 def _column_key(name: str) -> str:

@@ -1,8 +1,9 @@
 """Reading the user's files."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from bs4 import UnicodeDammit
+from ftfy import guess_bytes
 
 from clear_hpv_assets.errors import UserError
 
@@ -22,9 +23,10 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int) -> str:
-    data = read_bytes(path, max_bytes) or b"\n"
-    # A fixed order, after any BOM: statistical detectors misread short tables, even in UTF-8.
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-    if text is None or "\0" in text:
+    # It tries a fixed order. Statistical detectors misread short tables, even in UTF-8.
+    text = "\0"
+    with suppress(UnicodeError):
+        text, _ = guess_bytes(read_bytes(path, max_bytes))
+    if "\0" in text:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return text
+    return text.removeprefix("\ufeff")

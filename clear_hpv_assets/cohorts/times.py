@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from clear_hpv_assets.cohorts.table import Row, Table
+from clear_hpv_assets.cohorts.table import Row, Sheet
 from clear_hpv_assets.cohorts.values import is_missing
 from clear_hpv_assets.errors import UserError
 
@@ -12,7 +12,7 @@ _PLAIN = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
 
 
-def read_times(table: Table, column: int, rows: Iterable[Row]) -> dict[str, float]:
+def read_times(table: Sheet, column: int, rows: Iterable[Row]) -> dict[str, float]:
     """The number in each of the rows' cells that is not missing, by the cell's text."""
     marks = _decimal_marks(table, column)
     times = {}
@@ -37,7 +37,7 @@ def _is_ambiguous(cell: str) -> bool:
     return bool(_PLAIN.fullmatch(cell) and _GROUPED.fullmatch(cell))
 
 
-def _decimal_marks(table: Table, column: int) -> set[str]:
+def _decimal_marks(table: Sheet, column: int) -> set[str]:
     """The marks that the column's unambiguous numbers use."""
     cells = (row[column] for row in table.rows)
     clear = (cell for cell in cells if not _is_ambiguous(cell) and math.isfinite(_number(cell)))

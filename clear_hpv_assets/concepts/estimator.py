@@ -23,15 +23,30 @@ class ConceptDiscovery(TransformerMixin, BaseEstimator):
     (N,) arrays beside it: `attention` (weights on any scale, not logits), and for `evidence_h`
     `tile_margin` (the model's logit margin for a bag of that tile alone).
 
-    Args:
-        k: the number of concepts, or "auto".
-        method: "aw_h", "raw_h", "evidence_h" or "dirichlet".
-        weighting: "attention" or "plain", the fractions that `transform` gives.
-        random_state: the seed.
+    Parameters
+    ----------
+    k
+        The number of concepts, or "auto".
+    method
+        "aw_h", "raw_h", "evidence_h" or "dirichlet".
+    weighting
+        "attention" or "plain": the fractions that `transform` gives.
+    random_state
+        The seed.
 
-    Attributes:
-        cluster_centers_: (K, width), with one more column for `evidence_h`.
-        n_features_in_: the width of h.
+    Attributes
+    ----------
+    cluster_centers_
+        (K, width), with one more column for `evidence_h`.
+    n_features_in_
+        The width of h.
+
+    Examples
+    --------
+    >>> h = list(np.random.default_rng(0).normal(size=(5, 100, 8)))
+    >>> attention = list(np.ones((5, 100)))
+    >>> ConceptDiscovery(k=3).fit_transform(h, attention=attention).shape
+    (5, 3)
     """
 
     def __init__(

@@ -26,7 +26,7 @@ class ConceptSettings(Settings):
     k: int | Literal["auto"] = Field(
         10,
         description=f"Number of concepts, from 2 to {MOST_CONCEPTS}. `auto` takes the elbow of the "
-        "within-cluster sum of squares on each fold's own training side.",
+        "within-cluster sum of squares on each fold's own training set.",
     )
     methods: tuple[str, ...] = Field(
         ("aw_h", "raw_h", "evidence_h"),

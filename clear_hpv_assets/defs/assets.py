@@ -1,214 +1,153 @@
-"""The asset graph. A step is imported when it runs, since most of them load torch."""
+"""An asset for each step of `engine.graph`."""
 
-from collections import Counter
+import sys
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
 
 import dagster as dg
 
-from clear_hpv_assets.defs.decorators import cohort_asset, fold_asset
-from clear_hpv_assets.defs.metadata import Metadata, picture, stored_table, text_table
-from clear_hpv_assets.pipeline.alignments import load_alignments
-from clear_hpv_assets.pipeline.checks import Check
-from clear_hpv_assets.pipeline.headlines import headline_rows
-from clear_hpv_assets.pipeline.history import take_over
-from clear_hpv_assets.pipeline.intake import save_intake
-from clear_hpv_assets.pipeline.listing import take_in
-from clear_hpv_assets.pipeline.names import names_notice
-from clear_hpv_assets.pipeline.plan import Plan, Trained, Unit
-from clear_hpv_assets.pipeline.preflight import check_roster
-from clear_hpv_assets.pipeline.runtime import Runtime
-from clear_hpv_assets.pipeline.splitting import slide_row, write_slide_table, write_splits
-from clear_hpv_assets.pipeline.survey import open_cohort
-from clear_hpv_assets.store import schemas
-from clear_hpv_assets.store.publication import load_publication
-from clear_hpv_assets.store.tables import read_rows
-
-
-@cohort_asset("prepare", [], schemas.SLIDES)
-def slides(runtime: Runtime, name: str) -> Metadata:
-    """The cohort's slides or feature files, each with its patient and label."""
-    cohort = open_cohort(runtime.layout, name)
-    intake = take_in(runtime.layout, cohort)
-    entries = [member.entry for member in intake.members]
-    check_roster(runtime.layout, cohort, entries, intake.positive_name)
-    if notice := take_over(runtime.layout, cohort, {entry.slide_id for entry in entries}):
-        runtime.display.say(notice)
-    save_intake(runtime.layout.states / name, intake)
-    for slide in Plan(runtime.layout, intake).slides:
-        if slide.lacked_memory:
-            slide.forget_failure()
-    labels = Counter(entry.label for entry in entries)
-    return {
-        "dagster/partition_row_count": len(entries),
-        "patients": len({entry.patient_id for entry in entries if not entry.excluded}),
-        "positive slides": labels[True],
-        "negative slides": labels[False],
-        "unlabelled slides": labels[None],
-        "rows without a file": len(intake.unmatched_rows),
-        "preview": text_table([slide_row(slide) for slide in Plan(runtime.layout, intake).slides]),
-        "settings": dg.MetadataValue.json(cohort.model_dump(mode="json")),
-    }
-
-
-@cohort_asset("prepare", [slides], schemas.TILES)
-def tiles(runtime: Runtime, name: str) -> Metadata:
-    """Each slide's tissue mask, and the tiles of one physical size that lie on tissue."""
-    from clear_hpv_assets.pipeline.tiling import tile_slides
-
-    plan = Plan.load(runtime.layout, name)
-    done = tile_slides(runtime, plan.slides, plan.cohort.tiles)
-    plan = Plan(plan.layout, plan.intake)
-    rows = [slide_row(slide) for slide in plan.slides if slide.tiles and not slide.failure]
-    return _slide_work(plan, done) | {
-        "dagster/partition_row_count": sum(row["n_tiles"] for row in rows),
-        "by slide": text_table(rows),
-    }
-
-
-@cohort_asset("prepare", [tiles], schemas.EMBEDDINGS, Check.EMBEDDINGS_COMPLETE)
-def embeddings(runtime: Runtime, name: str) -> Metadata:
-    """Each tile's vector, from the encoder or from another tool's feature file."""
-    from clear_hpv_assets.pipeline.embedding import check_embeddings, embed_slides
-
-    plan = Plan.load(runtime.layout, name)
-    if any(slide.needs_tiles for slide in plan.slides):
-        raise plan.missing("tiles")
-    done = embed_slides(runtime, plan.slides, plan.intake, plan.cohort.encoder.weights)
-    plan = Plan(plan.layout, plan.intake)
-    embedded = list(plan.embedded.values())
-    check_embeddings(embedded)
-    write_slide_table(plan)
-    return _slide_work(plan, done) | {
-        "dagster/partition_row_count": sum(slide.bag.n_tiles for slide in embedded),
-        "values per tile": embedded[0].bag.width if embedded else 0,
-        "encoder": plan.intake.encoder.name if plan.intake.encoder else "feature files",
-    }
-
-
-@cohort_asset(
-    "prepare",
-    [embeddings],
-    schemas.SPLITS,
-    Check.ENOUGH_SLIDES,
-    Check.ONE_ENCODER,
-    Check.PATIENTS_APART,
+from clear_hpv_assets.defs import events
+from clear_hpv_assets.defs.partitions import (
+    BACKFILL_TAG,
+    COHORT_FOLDS,
+    COHORTS,
+    cohort_named,
+    drop_absent_folds,
+    folds_by_cohort,
+    partition_keys,
 )
-def splits(runtime: Runtime, name: str) -> Metadata:
-    """Folds by patient, stratified by label. An external cohort is tested whole in every fold."""
-    plan = Plan.load(runtime.layout, name)
-    write_splits(plan)
-    sizes = [
-        {"fold": number} | {side: len(slide_ids) for side, slide_ids in vars(fold).items()}
-        for number, fold in enumerate(plan.folds)
+from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine.checks import Check, CheckError
+from clear_hpv_assets.engine.execution import execute, refuse_old_snapshot, train_first
+from clear_hpv_assets.engine.graph import STEPS, Stage, Step
+from clear_hpv_assets.engine.plan import EVERY_FOLD, Plan
+from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.engine.status import data_version, next_need
+from clear_hpv_assets.errors import UserError, naming_the_machine_s_faults
+
+TERMINAL_TAG = "clear_hpv/from_a_terminal"
+
+Events = Iterator[Any]
+
+
+def build_assets() -> list[dg.AssetsDefinition]:
+    by_fold = [step for step in STEPS if step.stage is Stage.FOLDS]
+    with warnings.catch_warnings():
+        for category in (dg.BetaWarning, dg.PreviewWarning):
+            warnings.simplefilter("ignore", category)
+        return [
+            *(_cohort_asset(step) for step in STEPS if step not in by_fold),
+            _fold_assets(by_fold),
+        ]
+
+
+def _cohort_asset(step: Step) -> dg.AssetsDefinition:
+    @dg.multi_asset(name=step.name, **_specs([step], COHORTS))
+    def asset(context: dg.AssetExecutionContext, runtime: dg.ResourceParam[Runtime]) -> Events:
+        name = cohort_named(runtime.layout, context.partition_key)
+        done = yield from _execute(context, runtime, step, name, [EVERY_FOLD])
+        plan = Plan.load(runtime.layout, name)
+        need = next_need(runtime.layout, name, False) if Check.UP_TO_DATE in step.checks else None
+        yield dg.MaterializeResult(
+            metadata={"computed now": done} | events.metadata(plan, step),
+            data_version=dg.DataVersion(data_version(plan, step)),
+            check_results=[events.verdict(step, check, need) for check in step.checks],
+        )
+
+    return asset
+
+
+def _fold_assets(steps: Sequence[Step]) -> dg.AssetsDefinition:
+    """One op for them all. It reports each fold itself, and so none that a cohort lacks."""
+
+    @dg.multi_asset(
+        name="folds",
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        **_specs(steps, COHORT_FOLDS),
+    )
+    def assets(context: dg.AssetExecutionContext, runtime: dg.ResourceParam[Runtime]) -> Events:
+        selected = [step for step in steps if dg.AssetKey(step.name) in context.selected_asset_keys]
+        for name, folds in folds_by_cohort(context).items():
+            for step in selected:
+                yield from _execute(context, runtime, step, name, folds)
+                plan = Plan.load(runtime.layout, name)
+                for fold, partition in partition_keys(plan, step).items():
+                    if fold in folds:
+                        yield events.materialization(context.instance, plan, step, fold)
+                        for result in (events.verdict(step, check) for check in step.checks):
+                            yield events.evaluation(context.instance, step, partition, result)
+            if selected and max(folds) >= len(plan.folds):
+                context.log.warning(f"{name} has only {len(plan.folds)} folds.")
+
+    return assets
+
+
+def _execute(
+    context: dg.AssetExecutionContext, runtime: Runtime, step: Step, name: str, folds: list[int]
+) -> Generator[Any, None, int]:
+    """Run the step, and return how much it computed. A mistake becomes one message."""
+    layout, instance = runtime.layout, context.instance
+    in_this_run = {key.path[-1] for key in context.job_def.asset_layer.executable_asset_keys}
+    is_first = step is next(each for each in STEPS if each.name in in_this_run)
+    vars(sys).pop("tracebacklimit", None)
+    try:
+        with naming_the_machine_s_faults(layout.root):
+            layout.unsettled(name).touch()
+            drop_absent_folds(context, layout)
+            if is_first and step is not graph.SLIDES_STEP:
+                refuse_old_snapshot(Plan.load(layout, name))
+            if step is graph.SPLITS_STEP:
+                # Dagster cannot order partitions, and a backfill is about to read both cohorts.
+                train_first(runtime, name, look_at_files=BACKFILL_TAG in context.run.tags)
+            return execute(runtime, step, name, folds)
+    except (KeyboardInterrupt, dg.DagsterExecutionInterruptedError):
+        if TERMINAL_TAG in context.run.tags:  # Or Dagster would call Ctrl-C a failure.
+            instance.report_run_canceling(context.run)
+        raise
+    except UserError as error:
+        if isinstance(error, CheckError):
+            for key in context.partition_keys:
+                if cohort_named(layout, key.partition("|")[0]) == name:
+                    yield events.evaluation(instance, step, key, events.refusal(step, error))
+        message = str(error)
+    sys.tracebacklimit = 0  # Dagster records the stack of any error, and has no other switch.
+    raise dg.Failure(message, allow_retries=False)
+
+
+def _specs(steps: Sequence[Step], partitions: dg.PartitionsDefinition) -> dict[str, Any]:
+    assets = [
+        dg.AssetSpec(
+            step.name,
+            deps=[each.name for each in step.inputs],
+            description=step.description,
+            metadata=_schema(step),
+            group_name=step.stage.group,
+            code_version=str(step.version),
+            kinds={step.kind},
+            partitions_def=partitions,
+            skippable=step.stage is Stage.FOLDS,
+        )
+        for step in steps
     ]
-    return stored_table(schemas.SPLITS, [plan.splits]) | {"slides by fold": text_table(sizes, 100)}
-
-
-@fold_asset([splits], schemas.LOSSES, kind="pytorch")
-def mil_models(runtime: Runtime, plan: Plan, folds: list[int]) -> Metadata:
-    """Each fold's attention MIL models. An external cohort uses its training cohort's."""
-    from clear_hpv_assets.pipeline.training import train_models
-
-    done = train_models(runtime, plan, folds)
-    losses = [row for unit in _units(plan, folds) for row in read_rows(unit.models, schemas.LOSSES)]
-    kept = [row for row in losses if row.pop("kept")]
-    return {"computed now": done, "epochs kept": text_table(kept, 500)}
-
-
-@fold_asset([mil_models], schemas.CENTROIDS)
-def concept_centroids(runtime: Runtime, plan: Plan, folds: list[int]) -> Metadata:
-    """Concepts, found among the tiles of each fold's training side."""
-    from clear_hpv_assets.pipeline.discovery import discover_concepts
-
-    done = discover_concepts(runtime, plan, folds)
-    folders = (unit.centroids for unit in _units(plan, folds))
-    return {"computed now": done} | stored_table(schemas.CENTROIDS, folders)
-
-
-@fold_asset([concept_centroids], schemas.FRACTIONS, Check.FRACTIONS_SUM_TO_ONE)
-def concept_fractions(runtime: Runtime, plan: Plan, folds: list[int]) -> Metadata:
-    """Each held-out slide's share of tiles, of attention and of the model's logit, by concept.
-    The preview has each fold's own concept numbers; SQL has the aligned ones."""
-    from clear_hpv_assets.pipeline.fractions import explain_held_out
-
-    done = explain_held_out(runtime, plan, folds)
-    folders = (unit.fractions for unit in _units(plan, folds))
-    return {"computed now": done} | stored_table(schemas.FRACTIONS, folders)
-
-
-@fold_asset([concept_fractions], schemas.PREDICTIONS)
-def predictions(runtime: Runtime, plan: Plan, folds: list[int]) -> Metadata:
-    """Held-out scores of the backbone, of classifiers on the fractions, and of two references."""
-    from clear_hpv_assets.pipeline.predictions import predict_held_out
-
-    done = predict_held_out(runtime, plan, folds)
-    folders = (unit.predictions for unit in _units(plan, folds))
-    return {"computed now": done} | stored_table(schemas.PREDICTIONS, folders)
-
-
-@cohort_asset("results", [predictions], schemas.CONCEPTS)
-def concept_atlas(runtime: Runtime, name: str) -> Metadata:
-    """One numbering of the concepts for all folds, their stability, and example tiles."""
-    from clear_hpv_assets.pipeline.atlas import build_atlas
-
-    plan = Plan.load(runtime.layout, name)
-    done = build_atlas(runtime, plan)
-    rows = [
-        {"backbone": backbone, "method": method, "reference fold": found.reference_fold}
-        | {f"C{concept}": value for concept, value in enumerate(found.stability)}
-        for backbone in plan.cohort.backbones
-        for method, found in load_alignments((plan.training or plan).atlas(backbone)).items()
+    checks = [
+        dg.AssetCheckSpec(
+            check.name.lower(),
+            asset=step.name,
+            description=check.value,
+            blocking=check.stops_the_run,
+            partitions_def=partitions,
+        )
+        for step in steps
+        for check in step.checks
     ]
-    return {"computed now": done, "stability": text_table(rows, 100)}
+    return {"specs": assets, "check_specs": checks}
 
 
-@cohort_asset("results", [concept_atlas], schemas.SUMMARY, kind="duckdb")
-def metrics(runtime: Runtime, name: str) -> Metadata:
-    """Metrics per fold and over folds. It publishes all the cohort's results to SQL at once."""
-    from clear_hpv_assets.pipeline.metrics import publish_results
-
-    done = publish_results(Plan.load(runtime.layout, name))
-    publication = load_publication(runtime.layout, name)
-    if publication and (notice := names_notice(runtime.layout, publication)):
-        runtime.display.say(notice)
-    rows = headline_rows(runtime.layout, [name])
-    numbers = {
-        f"{row['backbone']}: AUC of {row['method']}": round(row["auc"], 4)
-        for row in rows
-        if row["auc"] is not None
-    }
-    return {"computed now": done, "mean over folds": text_table(rows, 100)} | numbers
-
-
-@cohort_asset("results", [metrics], schemas.MODELS, kind="mlflow")
-def registered_models(runtime: Runtime, name: str) -> Metadata:
-    """Each fold's model, with its concepts and classifiers, as an MLflow run and version."""
-    plan = Plan.load(runtime.layout, name)
-    if plan.cohort.scored_by:
-        return {"scored by": plan.cohort.scored_by}
-    from clear_hpv_assets.pipeline.registration import register_models
-
-    done = register_models(runtime, Trained.load(runtime.layout, name))
-    folders = Trained.load(runtime.layout, name).folders("registry")
-    return {"computed now": done} | stored_table(schemas.MODELS, folders)
-
-
-@cohort_asset("results", [metrics], None, kind="matplotlib")
-def report(runtime: Runtime, name: str) -> Metadata:
-    """Static pages for a pathologist, and one GeoJSON file per slide for QuPath."""
-    from clear_hpv_assets.pipeline.reporting import draw_report
-
-    summary, drawn = draw_report(runtime, Plan.load(runtime.layout, name))
-    return {
-        "answer": summary.headline,
-        "path": dg.MetadataValue.path(runtime.layout.report(name)),
-        "slide pages drawn now": drawn,
-    } | {title: picture(path) for title, path in summary.pictures.items()}
-
-
-def _units(plan: Plan, folds: list[int]) -> list[Unit]:
-    return [unit for unit in plan.units if unit.fold in folds]
-
-
-def _slide_work(plan: Plan, done: int) -> Metadata:
-    failed = [{"slide_id": s.id, "reason": s.failure} for s in plan.slides if s.failure]
-    return {"computed now": done, "failed slides": text_table(failed, 1000)}
+def _schema(step: Step) -> dict[str, Any]:
+    if step.table is None:
+        return {}
+    columns = [dg.TableColumn("cohort", "VARCHAR", "the cohort file's name")]
+    columns += (dg.TableColumn(c.name, c.type, c.description) for c in step.table.columns)
+    return {"dagster/column_schema": dg.TableSchema(columns), "dagster/table_name": step.table.name}

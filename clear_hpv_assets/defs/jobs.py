@@ -1,35 +1,34 @@
-"""One job per stage, because a job cannot span both ways of partitioning."""
+"""One job for each stage, and the tags that aim it at a cohort."""
 
 import dagster as dg
 
-from clear_hpv_assets.defs.partitions import ensure_folds, partition_key
-from clear_hpv_assets.pipeline.status import Need, Stage
+from clear_hpv_assets.defs.partitions import count_folds, partition_key
+from clear_hpv_assets.engine.graph import Stage
+from clear_hpv_assets.store.layout import Layout
 
 COHORT_TAG = "clear_hpv/cohort"
-NEED_TAG = "clear_hpv/need"
+PARTITION_TAG = "dagster/partition"
+_RANGE_TAGS = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
 
-_GROUPS = {
-    Stage.PREPARE: ("prepare", "From a cohort file to embeddings and folds."),
-    Stage.FOLDS: ("folds", "Models, concepts and predictions, for all folds in one run."),
-    Stage.REPORT: ("results", "Aligned concepts, metrics, registered models and the report."),
-}
 JOBS = {
     stage: dg.define_asset_job(
-        f"{stage.value}_job", dg.AssetSelection.groups(group), description=text
+        f"{stage.name.lower()}_job",
+        dg.AssetSelection.groups(stage.group),
+        description=stage.value,
     )
-    for stage, (group, text) in _GROUPS.items()
+    for stage in Stage
 }
 
 
-def run_tags(instance: dg.DagsterInstance, name: str, need: Need) -> dict[str, str]:
-    """The tags that aim a stage's job at this cohort, and at all of its folds."""
+def run_tags(layout: Layout, name: str, stage: Stage) -> dict[str, str]:
     key = partition_key(name)
-    tags = {COHORT_TAG: key, NEED_TAG: need.key}
-    if need.stage is not Stage.FOLDS:
-        return tags | {"dagster/partition": key}
-    ensure_folds(instance, need.n_folds)
-    last = len(instance.get_dynamic_partitions("fold")) - 1
-    return tags | {
-        "dagster/asset_partition_range_start": f"{key}|0",
-        "dagster/asset_partition_range_end": f"{key}|{last}",
-    }
+    if stage is not Stage.FOLDS:
+        return {COHORT_TAG: key, PARTITION_TAG: key}
+    ends = (f"{key}|0", f"{key}|{count_folds(layout, name) - 1}")
+    return {COHORT_TAG: key, **dict(zip(_RANGE_TAGS, ends, strict=True))}
+
+
+def is_run_of(run: dg.DagsterRun, name: str) -> bool:
+    """Whoever started it."""
+    keys = (run.tags.get(tag, "") for tag in (PARTITION_TAG, *_RANGE_TAGS))
+    return partition_key(name) in (key.partition("|")[0] for key in keys)

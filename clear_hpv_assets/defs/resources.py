@@ -9,8 +9,8 @@ import dagster as dg
 from pydantic import Field
 
 from clear_hpv_assets.defs.liveness import signs_of_life
-from clear_hpv_assets.pipeline.runtime import Runtime
-from clear_hpv_assets.pipeline.terminal import progress_lines
+from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.engine.terminal import progress_lines
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.setup import set_up
 

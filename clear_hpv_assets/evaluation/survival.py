@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 from statsmodels.duration.hazard_regression import PHReg
+from statsmodels.duration.survfunc import SurvfuncRight
 
 from clear_hpv_assets.evaluation.intervals import over_folds, ratio, resample_counts
 from clear_hpv_assets.evaluation.panel import as_floats, stack
@@ -102,12 +103,13 @@ def kaplan_meier(risks: pd.DataFrame) -> pd.DataFrame:
             risk=("risk", "mean"), time=("time", "first"), event=("event", "first")
         )
         for name, group in patients.groupby(np.where(patients["risk"] > 0, "high", "low")):
-            steps = group.groupby("time")["event"].agg(["sum", "size"])
-            at_risk = len(group) - steps["size"].cumsum() + steps["size"]
+            fitted = SurvfuncRight(group["time"], group["event"])
+            times = np.unique(group["time"])
+            steps = np.searchsorted(fitted.surv_times, times, side="right")
             curve = {
-                "time": [0.0, *steps.index],
-                "survival": [1.0, *(1 - steps["sum"] / at_risk).cumprod()],
-                "at_risk": [len(group), *at_risk],
+                "time": [0.0, *times],
+                "survival": np.r_[1.0, fitted.surv_prob][np.r_[0, steps]],
+                "at_risk": [len(group), *((group["time"] >= time).sum() for time in times)],
             }
             frames.append(pd.DataFrame(model | {"risk_group": name} | curve))
     return stack(frames, [*MODEL, "risk_group", "time", "survival", "at_risk"])

@@ -16,7 +16,7 @@ class TrainingSettings(Settings):
     """The defaults are the paper's, but for early stopping and the sample of tiles."""
 
     hidden_width: int = Field(
-        512, gt=0, multiple_of=8, description="Width of h, the projection of a tile."
+        512, gt=0, multiple_of=8, description="Size of h, the backbone's vector for a tile."
     )
     attention_width: int = Field(256, gt=0, description="Width of the gated attention layer.")
     heads: int = Field(4, gt=0, description="Attention heads of `mhmil`.")
@@ -39,7 +39,7 @@ class TrainingSettings(Settings):
     )
     patience: int = Field(10, gt=0, description="Stop after this many epochs without a gain.")
     min_gain: float = Field(
-        0.01, ge=0, description="The fall in validation loss that counts as a gain."
+        0.01, ge=0, description="The smallest drop in validation loss that counts as a gain."
     )
     tiles_per_step: PositiveInt | Literal["all"] = Field(
         1024,

@@ -15,7 +15,6 @@ from clear_hpv_assets.mil.backbone import Backbone, cross_entropy
 from clear_hpv_assets.mil.backbones import build
 from clear_hpv_assets.mil.bags import check_bag
 from clear_hpv_assets.mil.dropout import SeededDropout
-from clear_hpv_assets.mil.optimiser import Adam
 from clear_hpv_assets.mil.sampling import TileSampler
 from clear_hpv_assets.mil.settings import TrainingSettings
 from clear_hpv_assets.mil.stopping import should_stop
@@ -26,7 +25,7 @@ _SCALE_TILES = 64
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingRun:
     model: Backbone
     """With the weights of `best_epoch`."""
     train_losses: list[float]
@@ -43,7 +42,7 @@ def train(
     val_labels: Labels,
     settings: TrainingSettings,
     seed: int,
-) -> Trained:
+) -> TrainingRun:
     """Train the backbone `name`, one slide a step, until the validation loss stops falling.
 
     Bags are (N, D) arrays, and a label is true for the positive class. All randomness comes from
@@ -81,7 +80,8 @@ def train(
     best_weights["projection.weight"] *= model.input_scale
     model.input_scale = 1.0
     model.load_state_dict(best_weights)
-    return Trained(model.eval(), train_losses, val_losses, int(np.argmin(val_losses)))
+    model.zero_grad()
+    return TrainingRun(model.eval(), train_losses, val_losses, int(np.argmin(val_losses)))
 
 
 def _classes(bags: Sequence[np.ndarray], labels: Labels) -> list[int]:
@@ -117,7 +117,8 @@ def _epochs(
     model: Backbone, bags: Sequence[np.ndarray], classes: list[int], rng: np.random.Generator
 ) -> Iterator[float]:
     """Train for one more epoch each time, and yield its mean loss."""
-    optimiser = Adam(model.parameters(), model.settings)
+    rate, decay = model.settings.learning_rate, model.settings.weight_decay
+    optimiser = torch.optim.Adam(model.parameters(), rate, weight_decay=decay, fused=True)
     dropout = SeededDropout(rng)
     samplers = [TileSampler(bag, model.settings.tiles_per_step, rng) for bag in bags]
     even_chances = 0.5 / np.bincount(classes)[classes]
@@ -128,7 +129,9 @@ def _epochs(
             h = dropout(model.project(tiles), model.settings.dropout)
             pooled = model.pool(h, dropout, log_counts)
             loss = model.loss(h, pooled, classes[slide])
-            optimiser.descend(loss)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
             samplers[slide].remember(pooled.log_attention)
             total += loss.detach()
         yield float(total) / len(bags)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clear_hpv_assets.report.atlas import Atlas, Entry
+from clear_hpv_assets.report.atlas import Atlas, AtlasEntry
 from clear_hpv_assets.report.results import Estimate, Scorecard
 from clear_hpv_assets.report.subject import Subject
 from clear_hpv_assets.report.wording import REFERENCES, counted, decimal, percent
@@ -46,7 +46,7 @@ def headline(subject: Subject, model: Scorecard, tally: Tally) -> str:
     return f"The model tells {positive} from {negative} with {figure}."
 
 
-def leading_concepts(atlas: Atlas) -> list[Entry]:
+def leading_concepts(atlas: Atlas) -> list[AtlasEntry]:
     """Up to two concepts that are clearly richer in each class, the positive class's first."""
     ranked = sorted(atlas.entries, key=lambda entry: -abs(entry.profile.lean))
     richer = [entry for entry in ranked if entry.profile.lean > 0]

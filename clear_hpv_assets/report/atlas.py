@@ -27,7 +27,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Entry:
+class AtlasEntry:
     concept: Concept
     profile: Profile
     in_training: Profile | None
@@ -45,7 +45,7 @@ class Atlas:
     backbone: str
     method: str
     weighting: str
-    entries: list[Entry]
+    entries: list[AtlasEntry]
 
     @property
     def widest(self) -> float:
@@ -87,7 +87,7 @@ def read_atlas(
         source = sources[concept.id][0] if concept.id in sources else None
         profile = profiles.get(concept.id, Profile(0.0))
         entries.append(
-            Entry(
+            AtlasEntry(
                 concept,
                 profile,
                 in_training.get(concept.id),

@@ -10,7 +10,7 @@ from clear_hpv_assets.report.examples import ExampleJob, plan_examples
 from clear_hpv_assets.report.pages import slide_folder
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.slide_jobs import PageJob, drawn_files, plan_pages
-from clear_hpv_assets.report.slide_views import slide_views
+from clear_hpv_assets.report.slide_queries import slide_views
 from clear_hpv_assets.report.subject import Subject
 
 

@@ -20,20 +20,20 @@ from clear_hpv_assets.report.results import (
     grouped,
     scorecards,
 )
+from clear_hpv_assets.report.slide_queries import concept_predictors
 from clear_hpv_assets.report.slide_view import UNSTABLE_BELOW, SlideView
-from clear_hpv_assets.report.slide_views import concept_predictors
-from clear_hpv_assets.report.wording import MODEL, REFERENCES, Predictor, decimal
+from clear_hpv_assets.report.wording import MODEL, REFERENCES, PredictorName, decimal
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OutcomeSection:
     target: str
     cards: list[Scorecard]
     within_class: dict[str, list[Scorecard]]
     survival: list[tuple[Row, Estimate]]
     """Each Cox model's row, and its C-index."""
     curves: str | None
-    curves_of: Predictor | None
+    curves_of: PredictorName | None
 
 
 class CohortPages:
@@ -163,7 +163,7 @@ class CohortPages:
             return f"{grouping}: {'yes' if positive else 'no'}"
         return value
 
-    def _patients(self, backbone: str) -> dict[Predictor, list[Row]]:
+    def _patients(self, backbone: str) -> dict[PredictorName, list[Row]]:
         """By predictor, each patient's mean score less cut-off, as the joint metrics use it."""
         source = "(SELECT 0 AS fold, * FROM ensemble_predictions)"
         rows = self._results.query(
@@ -177,7 +177,9 @@ class CohortPages:
                 GROUP BY ALL""",
             backbone=backbone,
         )
-        return {Predictor(*key): own for key, own in grouped(rows, *Predictor._fields).items()}
+        return {
+            PredictorName(*key): own for key, own in grouped(rows, *PredictorName._fields).items()
+        }
 
     def _tally(self, patients: list[Row]) -> answer.Tally:
         labels = list({row["patient_id"]: row["label"] for row in patients}.values())
@@ -188,8 +190,8 @@ class CohortPages:
         self,
         backbone: str,
         cards: list[Scorecard],
-        featured: list[Predictor],
-        patients: dict[Predictor, list[Row]],
+        featured: list[PredictorName],
+        patients: dict[PredictorName, list[Row]],
     ) -> str | None:
         curves = []
         shown = [card for card in cards if card.predictor in (MODEL, *featured)]
@@ -221,7 +223,7 @@ class CohortPages:
         ks = sorted({row["k"] for row in rows if row["chosen"]})
         return {"ks": ks, "file": self._chart(backbone, "elbow", None, charts.elbow, curves)}
 
-    def _outcomes(self, backbone: str, featured: list[Predictor]) -> Iterator[Outcome]:
+    def _outcomes(self, backbone: str, featured: list[PredictorName]) -> Iterator[OutcomeSection]:
         results, subject = self._results, self._subject
         for target in results.outcomes:
             place = {"backbone": backbone, "target": target}
@@ -240,9 +242,9 @@ class CohortPages:
                 (row, Estimate(row["c_index"], row["ci_low"], row["ci_high"]))
                 for row in results.rows("survival", **place)
             ]
-            yield Outcome(target, cards, within, survival, curves, shown)
+            yield OutcomeSection(target, cards, within, survival, curves, shown)
 
-    def _survival_curves(self, backbone: str, target: str, shown: Predictor) -> str | None:
+    def _survival_curves(self, backbone: str, target: str, shown: PredictorName) -> str | None:
         rows = self._results.query(
             """SELECT risk_group, time, survival, at_risk FROM survival_curves
                WHERE (cohort, backbone, method, weighting, target)

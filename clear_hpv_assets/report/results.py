@@ -10,7 +10,7 @@ import duckdb
 from clear_hpv_assets.concepts.settings import in_leading_order
 from clear_hpv_assets.report.slide_view import Concept
 from clear_hpv_assets.report.subject import Subject
-from clear_hpv_assets.report.wording import METRICS, ROLES, Predictor
+from clear_hpv_assets.report.wording import METRICS, ROLES, PredictorName
 
 Row = dict[str, Any]
 
@@ -31,7 +31,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Scorecard:
-    predictor: Predictor
+    predictor: PredictorName
     n: int
     metrics: dict[str, Estimate]
 
@@ -108,8 +108,8 @@ def scorecards(rows: Iterable[Row], value: str, interval: str) -> list[Scorecard
     return sorted(cards, key=lambda card: (roles.index(card.predictor.role), card.predictor.recipe))
 
 
-def predictor_of(row: Row) -> Predictor:
-    return Predictor(row["method"], row["weighting"], row["classifier"])
+def predictor_of(row: Row) -> PredictorName:
+    return PredictorName(row["method"], row["weighting"], row["classifier"])
 
 
 def grouped(rows: Iterable[Row], *columns: str) -> dict[Any, list[Row]]:

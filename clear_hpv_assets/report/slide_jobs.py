@@ -10,8 +10,8 @@ import numpy as np
 from clear_hpv_assets.report.pages import slide_folder
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.slide_page import write_slide
+from clear_hpv_assets.report.slide_queries import SHOWN_FOLDS, shown_folds_values, slide_views
 from clear_hpv_assets.report.slide_view import SlideView
-from clear_hpv_assets.report.slide_views import SHOWN_FOLDS, shown_folds_values, slide_views
 from clear_hpv_assets.report.version import REPORT_VERSION
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.fingerprints import fingerprint
@@ -34,7 +34,7 @@ class PageJob:
     def run(self) -> None:
         with connect(self.layout) as connection:
             connection.execute("SET threads = 1")
-            views = _with_tiles(connection, self.cohort, self.views)
+            views = with_tiles(connection, self.cohort, self.views)
         for view, stamp in zip(views, self.stamps, strict=True):
             folder = self.report / slide_folder(view.slide_id)
             (folder / _RECEIPT).unlink(missing_ok=True)
@@ -95,7 +95,7 @@ def _tile_sums(results: Results) -> dict[str, int]:
     return {row["slide_id"]: row["total"] for row in rows}
 
 
-def _with_tiles(
+def with_tiles(
     connection: duckdb.DuckDBPyConnection, cohort: str, views: Sequence[SlideView]
 ) -> list[SlideView]:
     values = {"cohort": cohort, "slides": [view.slide_id for view in views]}

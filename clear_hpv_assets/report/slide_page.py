@@ -42,15 +42,11 @@ class Layers:
     closeups: list[Closeup]
 
 
-def write_slide_page(view: SlideView, folder: Path) -> Path:
-    """Write `folder/index.html`, which needs nothing outside `folder`, and return its path."""
-    return write_slide(view, folder, cohort=None)[0]
-
-
 def write_slide(view: SlideView, folder: Path, cohort: str | None) -> list[Path]:
     """The page and then every file that it should have.
 
     The page of a `cohort`'s slide lies two folders down in that cohort's report, and links to it.
+    Without a cohort, it needs nothing outside `folder`.
     """
     album, page = Album(folder), folder / "index.html"
     drawing, geojson = None, None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from clear_hpv_assets.report.wording import Predictor
+from clear_hpv_assets.report.wording import PredictorName
 from clear_hpv_assets.slides.opening import SlideInfo
 
 UNSTABLE_BELOW = 1 / 3
@@ -96,8 +96,8 @@ class Verdict:
     """The standard deviation over folds, where the score is an ensemble's."""
 
     @property
-    def predictor(self) -> Predictor:
-        return Predictor(self.method, self.weighting, self.classifier)
+    def predictor(self) -> PredictorName:
+        return PredictorName(self.method, self.weighting, self.classifier)
 
     @property
     def positive(self) -> bool:

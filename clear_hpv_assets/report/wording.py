@@ -29,7 +29,7 @@ METRICS = {
 }
 
 
-class Predictor(NamedTuple):
+class PredictorName(NamedTuple):
     method: str
     weighting: str | None
     classifier: str | None
@@ -42,16 +42,16 @@ class Predictor(NamedTuple):
     @property
     def role(self) -> str | None:
         """What to call it, if it is one of the few that every reader should look at."""
-        return ROLES.get(self) or ROLES.get(Predictor(self.method, None, None))
+        return ROLES.get(self) or ROLES.get(PredictorName(self.method, None, None))
 
     @property
     def title(self) -> str:
         return self.role or self.recipe
 
 
-MODEL = Predictor("backbone", None, None)
-PAPER = Predictor("aw_h", "attention", "rule")
-FAITHFUL = Predictor("evidence_h", "attention", "distilled")
+MODEL = PredictorName("backbone", None, None)
+PAPER = PredictorName("aw_h", "attention", "rule")
+FAITHFUL = PredictorName("evidence_h", "attention", "distilled")
 REFERENCES = {
     "mean_vector": "a plain regression on each slide's mean embedding",
     "site": "knowing only the hospital",
@@ -60,8 +60,8 @@ ROLES = {
     MODEL: "The model",
     PAPER: "The paper's concepts",
     FAITHFUL: "Faithful concepts",
-    Predictor("mean_vector", None, None): "Reference: mean embedding",
-    Predictor("site", None, None): "Reference: site alone",
+    PredictorName("mean_vector", None, None): "Reference: mean embedding",
+    PredictorName("site", None, None): "Reference: site alone",
 }
 
 

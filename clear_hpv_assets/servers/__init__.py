@@ -1,1 +1,4 @@
 """`clear-hpv ui`: the web servers, and the gate in front of them."""
+
+TOKEN_VARIABLE = "CLEAR_HPV_TOKEN"
+MLFLOW_VARIABLE = "CLEAR_HPV_MLFLOW_ADDRESS"

@@ -7,9 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.requests import Request
+from starlette.responses import RedirectResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from clear_hpv_assets.servers.gate import TOKEN_VARIABLE, Gate
+from clear_hpv_assets.servers import MLFLOW_VARIABLE, TOKEN_VARIABLE
+from clear_hpv_assets.servers.gate import Gate
 from clear_hpv_assets.store.fingerprints import fingerprint
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.registry import artifact_location, tracking_uri
@@ -29,7 +34,21 @@ def dagster_app(layout: Layout) -> Iterator[ASGIApp]:
         open_instance(layout) as instance,
         WorkspaceProcessContext(instance, workspace, __version__) as context,
     ):
-        yield create_app_from_workspace_process_context(context)
+        app = create_app_from_workspace_process_context(context)
+        layout.reports.mkdir(exist_ok=True)
+        own = [
+            Mount("/reports", StaticFiles(directory=layout.reports)),
+            Route("/mlflow", _to_mlflow),
+        ]
+        app.router.routes[:0] = own
+        yield app
+
+
+def _to_mlflow(request: Request) -> RedirectResponse:
+    """The browser keeps the link's part after `#`, which names the page."""
+    return RedirectResponse(
+        os.environ[MLFLOW_VARIABLE].replace("127.0.0.1", str(request.url.hostname))
+    )
 
 
 @contextmanager

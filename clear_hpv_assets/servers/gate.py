@@ -14,8 +14,6 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-TOKEN_VARIABLE = "CLEAR_HPV_TOKEN"
-
 # With any port, since an SSH tunnel may end on another one.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 _NO_TOKEN = "Open the address that `clear-hpv ui` printed, with its token."

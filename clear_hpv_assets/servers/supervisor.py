@@ -12,15 +12,16 @@ import time
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+from zoneinfo import available_timezones
 
 import click
 import psutil
 from dagster import serialize_value
 
-from clear_hpv_assets.defs.automation import MANUAL_VARIABLE, STARTED_VARIABLE
+from clear_hpv_assets.defs.automation import MANUAL_VARIABLE, STARTED_VARIABLE, TIMEZONE_VARIABLE
 from clear_hpv_assets.defs.runner import open_instance
 from clear_hpv_assets.errors import UserError
-from clear_hpv_assets.servers.gate import TOKEN_VARIABLE
+from clear_hpv_assets.servers import MLFLOW_VARIABLE, TOKEN_VARIABLE
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.registry import open_registry, server_uri
 from clear_hpv_assets.store.setup import set_up
@@ -33,13 +34,16 @@ Processes = dict[str, subprocess.Popen[bytes]]
 
 def serve(layout: Layout, port: int, mlflow_port: int, manual: bool) -> None:
     token = _token()
+    if (zone := os.environ.get(TIMEZONE_VARIABLE)) and zone not in available_timezones():
+        raise UserError(f"{TIMEZONE_VARIABLE} is {zone!r}. Name a zone such as Europe/Berlin.")
     with ExitStack() as stack:
         # Held from the start, or another user could take the port and be sent the token.
         sockets = {"Dagster": stack.enter_context(_listen(port, "--port"))}
+        pages = {"Dagster": ""}
         set_up(layout)
         if not server_uri(layout):
             sockets["MLflow"] = stack.enter_context(_listen(mlflow_port, "--mlflow-port"))
-            open_registry(layout)
+            pages["MLflow"] = _page_of_runs(layout)
         # Opening it registers the cohorts as partitions, and ends runs that were killed.
         with open_instance(layout) as instance:
             daemon = ["dagster._daemon", "run", "--log-level", "warning"]
@@ -48,6 +52,7 @@ def serve(layout: Layout, port: int, mlflow_port: int, manual: bool) -> None:
             name: ["clear_hpv_assets.servers", name, str(each.fileno())]
             for name, each in sockets.items()
         }
+        ports = {name: each.getsockname()[1] for name, each in sockets.items()}
         environment = os.environ | {
             "CLEAR_HPV_STUDY": str(layout.root),
             "DAGSTER_HOME": str(layout.dagster_home),
@@ -55,6 +60,7 @@ def serve(layout: Layout, port: int, mlflow_port: int, manual: bool) -> None:
             STARTED_VARIABLE: str(time.time()),
             MANUAL_VARIABLE: "1" if manual else "",
             TOKEN_VARIABLE: token,
+            MLFLOW_VARIABLE: server_uri(layout) or f"http://{_HOST}:{ports['MLflow']}/",
             # Dagster's processes talk through sockets there, which only their owner may reach.
             "TMPDIR": stack.enter_context(tempfile.TemporaryDirectory()),
         }
@@ -77,8 +83,12 @@ def serve(layout: Layout, port: int, mlflow_port: int, manual: bool) -> None:
                     start_new_session=True,
                 )
             click.echo(f"Starting. Ctrl-C stops everything. The log is {log_path}.", err=True)
-            ports = {name: each.getsockname()[1] for name, each in sockets.items()}
-            _watch(processes, ports, token, log_path)
+            _watch(
+                processes,
+                ports,
+                {name: f"/?token={token}{pages[name]}" for name in ports},
+                log_path,
+            )
         except KeyboardInterrupt:
             click.echo("\nStopping.", err=True)
         finally:
@@ -94,6 +104,12 @@ def _token() -> str:
     return token
 
 
+def _page_of_runs(layout: Layout) -> str:
+    """An experiment's own page, or the front one, would open on tracing."""
+    latest = open_registry(layout).search_experiments(filter_string="name != 'Default'")
+    return f"#/experiments/{latest[0].experiment_id}/runs" if latest else "#/experiments"
+
+
 def _listen(port: int, option: str) -> socket.socket:
     try:
         return socket.create_server((_HOST, port))
@@ -101,13 +117,13 @@ def _listen(port: int, option: str) -> socket.socket:
         raise UserError(f"Port {port} is not free. Choose another with {option}.") from None
 
 
-def _watch(processes: Processes, ports: dict[str, int], token: str, log: Path) -> None:
+def _watch(processes: Processes, ports: dict[str, int], pages: dict[str, str], log: Path) -> None:
     while True:
         for name, process in processes.items():
             if process.poll() is not None:
                 raise UserError(f"{name} stopped. {log} says why.")
             if name in ports and _answers(ports[name]):
-                click.echo(f"{name}: http://{_HOST}:{ports.pop(name)}/?token={token}")
+                click.echo(f"{name}: http://{_HOST}:{ports.pop(name)}{pages[name]}")
         time.sleep(0.5)
 
 

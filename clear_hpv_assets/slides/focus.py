@@ -9,7 +9,7 @@ from PIL import Image
 
 from clear_hpv_assets.slides.grid import Grid
 from clear_hpv_assets.slides.mask import Mask
-from clear_hpv_assets.slides.opening import Slide
+from clear_hpv_assets.slides.opening import SlideFile
 from clear_hpv_assets.slides.planes import open_plane
 from clear_hpv_assets.slides.settings import TileSettings
 
@@ -44,7 +44,7 @@ def _curvature(grey: NDArray[np.float32], lag: int) -> float:
     return float(sum(np.square(difference).mean() for difference in differences))
 
 
-def survey_focus(slide: Slide, grid: Grid, cells: Mask, settings: TileSettings) -> Focus:
+def survey_focus(slide: SlideFile, grid: Grid, cells: Mask, settings: TileSettings) -> Focus:
     """Probe `cells` evenly, and follow each blurred probe outwards to the edge of its region.
 
     Defocus comes in regions, so the cost is that of `PROBES` tiles plus the blurred ones.

@@ -10,7 +10,7 @@ import simplejpeg
 import tifffile
 from numpy.typing import NDArray
 
-from clear_hpv_assets.slides.opening import Slide
+from clear_hpv_assets.slides.opening import SlideFile
 
 # In these, a level is one page whose tiles abut. Other vendors' tiles overlap, or lie at offsets.
 _PLAIN_VENDORS = {"aperio", "generic-tiff"}
@@ -38,7 +38,7 @@ class StoredTiles:
     """What makes a tile a whole JPEG file. None unless the tiles are 8-bit colour JPEG."""
 
 
-def stored_tiles(slide: Slide, level: int) -> StoredTiles | None:
+def stored_tiles(slide: SlideFile, level: int) -> StoredTiles | None:
     """The layout of a level, if it is a plain tiled TIFF page."""
     if slide.vendor not in _PLAIN_VENDORS:
         return None

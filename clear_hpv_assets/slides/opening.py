@@ -41,7 +41,7 @@ class SlideInfo:
 
 
 @dataclass(frozen=True)
-class Slide:
+class SlideFile:
     """An open slide."""
 
     path: Path
@@ -57,7 +57,7 @@ def damaged(path: Path, cause: object) -> SlideError:
 
 
 @contextmanager
-def open_slide(path: Path) -> Iterator[Slide]:
+def open_slide(path: Path) -> Iterator[SlideFile]:
     """Open a slide within the size limits. Failures to read it become `SlideError`."""
     try:
         path.open("rb").close()  # OpenSlide calls a missing or forbidden file "unsupported"
@@ -75,7 +75,7 @@ def open_slide(path: Path) -> Iterator[Slide]:
         raise damaged(path, error) from error
     with handle:
         try:
-            slide = Slide(path, handle)
+            slide = SlideFile(path, handle)
             _refuse_oversized(slide)
             yield slide
         except (openslide.OpenSlideError, OSError) as error:
@@ -118,7 +118,7 @@ def tile_size(info: SlideInfo, settings: TileSettings) -> int:
     return round(settings.size_px * settings.mpp / info.mpp)
 
 
-def read_info(slide: Slide, assume_mpp: float | None = None) -> SlideInfo:
+def read_info(slide: SlideFile, assume_mpp: float | None = None) -> SlideInfo:
     width, height = slide.handle.dimensions
     x, y, bounds_width, bounds_height = (
         int(slide.handle.properties.get(f"openslide.bounds-{name}", whole))
@@ -133,12 +133,12 @@ def read_info(slide: Slide, assume_mpp: float | None = None) -> SlideInfo:
     return SlideInfo(width, height, mpp, left, top, right - left, bottom - top)
 
 
-def _stated_mpp(slide: Slide, axis: str = "x") -> float | None:
+def _stated_mpp(slide: SlideFile, axis: str = "x") -> float | None:
     text = slide.handle.properties.get(f"openslide.mpp-{axis}")
     return float(text) if text else None
 
 
-def _refuse_resolution(slide: Slide, mpp: float | None, wanted_mpp: float) -> None:
+def _refuse_resolution(slide: SlideFile, mpp: float | None, wanted_mpp: float) -> None:
     across, down = _stated_mpp(slide), _stated_mpp(slide, "y")
     if mpp is None:
         states = f"an impossible {across:.4g} microns per pixel" if across else "no resolution"
@@ -166,7 +166,7 @@ def _refuse_resolution(slide: Slide, mpp: float | None, wanted_mpp: float) -> No
         )
 
 
-def _refuse_oversized(slide: Slide) -> None:
+def _refuse_oversized(slide: SlideFile) -> None:
     width, height = slide.handle.dimensions
     if max(width, height) > MAX_EDGE_PX:
         raise SlideError(
@@ -180,7 +180,7 @@ def _refuse_oversized(slide: Slide) -> None:
         )
 
 
-def _refuse_truncated(slide: Slide) -> None:
+def _refuse_truncated(slide: SlideFile) -> None:
     """OpenSlide opens a file whose end is missing, and may show it with fewer levels."""
     if slide.vendor in _TIFF_VENDORS:
         if not _tiff_is_whole(slide.path):

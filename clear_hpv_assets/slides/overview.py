@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from clear_hpv_assets.slides.opening import Slide, SlideInfo, open_slide, read_info
+from clear_hpv_assets.slides.opening import SlideFile, SlideInfo, open_slide, read_info
 from clear_hpv_assets.slides.planes import Pixels, open_plane
 
 OVERVIEW_PX = 2048
@@ -30,7 +30,7 @@ def read_area(path: Path, x: int, y: int, width: int, height: int, max_px: int) 
         return reduce_area(slide, x, y, width, height, max_px)
 
 
-def reduce_area(slide: Slide, x: int, y: int, width: int, height: int, max_px: int) -> Pixels:
+def reduce_area(slide: SlideFile, x: int, y: int, width: int, height: int, max_px: int) -> Pixels:
     """Each pixel is the mean of the area that it covers."""
     downsample = max(1.0, max(width, height) / max_px)
     columns, rows = max(1, round(width / downsample)), max(1, round(height / downsample))
@@ -55,7 +55,7 @@ def reduce_area(slide: Slide, x: int, y: int, width: int, height: int, max_px: i
     return picture
 
 
-def glimpse(slide: Slide, info: SlideInfo) -> Pixels:
+def glimpse(slide: SlideFile, info: SlideInfo) -> Pixels:
     """A small picture with about the slide's share of tissue, at a cost that its size cannot raise.
 
     It is the scanner's thumbnail, or the smallest level, or patches spread evenly over that.

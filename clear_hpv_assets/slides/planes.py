@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from clear_hpv_assets.slides.jpeg_tiles import JpegDecoder, stored_tiles
-from clear_hpv_assets.slides.opening import TOLERANCE, Slide, damaged
+from clear_hpv_assets.slides.opening import TOLERANCE, SlideFile, damaged
 
 Pixels = NDArray[np.uint8]
 
@@ -30,7 +30,7 @@ class Plane(Protocol):
 
 @contextmanager
 def open_plane(
-    slide: Slide, downsample: float, *, exact: bool = False, cache_bytes: int = CACHE_BYTES
+    slide: SlideFile, downsample: float, *, exact: bool = False, cache_bytes: int = CACHE_BYTES
 ) -> Iterator[Plane]:
     """The coarsest plane that is not coarser than `downsample`, or else level 0.
 
@@ -58,7 +58,7 @@ def open_plane(
 class OpenSlidePlane:
     """One level of any format."""
 
-    def __init__(self, slide: Slide, level: int) -> None:
+    def __init__(self, slide: SlideFile, level: int) -> None:
         self.slide = slide
         self.level = level
         self.downsample = slide.handle.level_downsamples[level]

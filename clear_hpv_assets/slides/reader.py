@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from clear_hpv_assets.errors import SlideError
-from clear_hpv_assets.slides.opening import MAX_TILE_EDGE_PX, Slide, open_slide
+from clear_hpv_assets.slides.opening import MAX_TILE_EDGE_PX, SlideFile, open_slide
 from clear_hpv_assets.slides.planes import CACHE_BYTES, Pixels, Plane, open_plane
 
 Interpolation = Literal["bilinear", "bicubic"]
@@ -64,7 +64,7 @@ def read_tiles(
                 yield ahead.popleft().result()
 
 
-def _refuse_foreign_tiles(slide: Slide, xy: NDArray[np.integer], size: int) -> None:
+def _refuse_foreign_tiles(slide: SlideFile, xy: NDArray[np.integer], size: int) -> None:
     width, height = slide.handle.dimensions
     outside = ((xy <= -size) | (xy >= (width, height))).any(axis=1)
     if outside.any() or size > MAX_TILE_EDGE_PX:

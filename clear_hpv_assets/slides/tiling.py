@@ -15,7 +15,7 @@ from clear_hpv_assets.slides.grid import Grid
 from clear_hpv_assets.slides.jpeg_tiles import stored_tiles
 from clear_hpv_assets.slides.mask import Mask, Masks, find_masks
 from clear_hpv_assets.slides.opening import (
-    Slide,
+    SlideFile,
     SlideInfo,
     damaged,
     describe,
@@ -113,7 +113,7 @@ def _find_masks(overview: Pixels, grid: Grid) -> Masks:
     return find_masks(np.asarray(reduced), tile_px * scale)
 
 
-def _refuse_holes(slide: Slide, info: SlideInfo, tissue: Mask) -> None:
+def _refuse_holes(slide: SlideFile, info: SlideInfo, tissue: Mask) -> None:
     """A TIFF may omit stored tiles of glass. One omitted in the tissue would be read as white."""
     tiles = stored_tiles(slide, 0)
     if tiles is None or tiles.byte_counts.all():

@@ -52,6 +52,11 @@ class Layout:
         return self.results / "reports"
 
     @property
+    def predictions(self) -> Path:
+        """The pages of `predict`."""
+        return self.results / "predictions"
+
+    @property
     def scratch(self) -> Path:
         """Working files of runs, by cohort. Nothing here outlives a finished run."""
         return self.results / "scratch"
@@ -64,6 +69,17 @@ class Layout:
 
     def names(self, cohort: str) -> Path:
         return self.cohorts / f"{cohort}.names.json"
+
+    def unsettled(self, cohort: str) -> Path:
+        """Exists from the start of a run until Dagster is known to show the cohort up to date."""
+        return self.dagster_home / f"unsettled-{cohort}"
+
+    def publication(self, cohort: str) -> Path:
+        return self.states / cohort / "published.json"
+
+    def report_record(self, cohort: str) -> Path:
+        """What the report was drawn from, and the files that it had."""
+        return self.states / cohort / "report.json"
 
     def report(self, cohort: str) -> Path:
         return self.reports / cohort / "index.html"

@@ -10,8 +10,6 @@ from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.outputs import is_finished
 from clear_hpv_assets.store.schemas import TABLES, Table
 
-_FILE = "published.json"
-
 
 @dataclass(frozen=True)
 class Publication:
@@ -53,11 +51,11 @@ class Publication:
 
 
 def save_publication(layout: Layout, publication: Publication) -> None:
-    write_json(layout.states / publication.cohort / _FILE, asdict(publication))
+    write_json(layout.publication(publication.cohort), asdict(publication))
 
 
 def load_publication(layout: Layout, cohort: str) -> Publication | None:
-    stored = read_json(layout.states / cohort / _FILE)
+    stored = read_json(layout.publication(cohort))
     return Publication(**stored) if stored else None
 
 
@@ -88,7 +86,7 @@ def damage_notice(
     def is_damaged(name: str) -> bool:
         if (stored := load_publication(layout, name)) and name in visible:
             return stored.slide_files != visible[name].slide_files
-        return (layout.states / name / _FILE).exists()
+        return layout.publication(name).exists()
 
     if damaged := list(filter(is_damaged, names)):
         return (

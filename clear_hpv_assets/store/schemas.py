@@ -57,11 +57,11 @@ def _flag(name: str, description: str) -> Column:
 _SLIDE = _text("slide_id", "the file's name without its extension")
 _PATIENT = _text("patient_id", "the patient")
 _TILE = _integer("tile", "the tile's number in its slide, from 0")
-_FOLD = _integer("fold", "from 0")
+_FOLD = _integer("fold", "the fold's number, from 0")
 _BACKBONE = _text("backbone", "the MIL model")
 _METHOD = _text("method", "the concept method")
 _WEIGHTING = _text("weighting", "`plain` or `attention`")
-_CONCEPT = _integer("concept", "the id aligned across folds")
+_CONCEPT = _integer("concept", "the concept's number, the same in every fold")
 _TARGET = _text("target", "`label`, or an outcome's name")
 _LEVEL = _text("level", "`slide` or `patient`")
 _COUNT = _integer("n", "slides or patients scored")
@@ -69,7 +69,7 @@ _LABEL = _flag("label", "true if positive; NULL if unknown")
 _PREDICTED = _flag("predicted", "score > cutoff")
 _INTERVAL = (
     _number("ci_low", "95% interval, from resampled patients"),
-    _number("ci_high", "its upper end"),
+    _number("ci_high", "upper end of that interval"),
 )
 _PREDICTOR = (
     _BACKBONE,
@@ -81,14 +81,14 @@ _PREDICTOR = (
 _RISK_MODEL = (_BACKBONE, _METHOD, _WEIGHTING, _TARGET)
 
 METRIC_DESCRIPTIONS = {
-    "accuracy": "share decided rightly",
+    "accuracy": "share classified correctly",
     "auc": "area under the ROC curve",
     "precision": "share of predicted positives that are positive",
     "recall": "sensitivity",
-    "specificity": "share of negatives decided rightly",
+    "specificity": "share of negatives classified correctly",
     "f1": "harmonic mean of precision and recall",
     "recovery": "1 / (1 + distance from the backbone's six metrics)",
-    "agreement": "share decided as the backbone decides",
+    "agreement": "share on which it makes the backbone's call",
 }
 
 
@@ -109,10 +109,10 @@ _SUMMARY = (
         mean="mean over folds",
         sd="standard deviation over folds",
         ci_low="95% interval of the mean",
-        ci_high="its upper end",
-        pooled="over all held-out slides at once, each score less its fold's cut-off",
+        ci_high="upper end of that interval",
+        pooled="over all held-out slides at once, each score minus its fold's cut-off",
         pooled_low="95% interval of the pooled value, from resampled patients",
-        pooled_high="its upper end",
+        pooled_high="upper end of that interval",
     ),
 )
 
@@ -162,7 +162,7 @@ EMBEDDINGS = Table(
 )
 SPLITS = Table(
     "splits",
-    "Each fold's sides.",
+    "Which slides each fold trains, validates and tests on.",
     (_FOLD, _SLIDE, _PATIENT, _text("split", "`train`, `val` or `test`")),
 )
 MODELS = Table(
@@ -182,7 +182,7 @@ LOSSES = Table(
     (
         _FOLD,
         _BACKBONE,
-        _integer("epoch", "from 0"),
+        _integer("epoch", "the epoch's number, from 0"),
         _number("train_loss", "mean over the epoch's steps"),
         _number("val_loss", "on the validation slides, each class weighing the same"),
         _flag("kept", "the epoch whose weights were kept"),
@@ -191,12 +191,12 @@ LOSSES = Table(
 )
 ELBOW = Table(
     "elbow",
-    "Each fold's curve behind `k: auto`.",
+    "Each fold's within-cluster sum of squares by K, for `k: auto`.",
     (
         _BACKBONE,
         _integer("k", "number of concepts"),
         _number("inertia", "within-cluster sum of squares"),
-        _flag("chosen", "the elbow"),
+        _flag("chosen", "true for the K that the fold chose"),
         _FOLD,
     ),
     of_model=True,
@@ -288,7 +288,10 @@ FRACTIONS = Table(
         _SLIDE,
         _CONCEPT,
         _number("fraction", "share of the slide's tiles, or of its attention; sums to 1"),
-        _number("contribution", "the concept's part of the margin, alike for both weightings"),
+        _number(
+            "contribution",
+            "its part of the slide's log-odds, under either weighting",
+        ),
     ),
     Kind.ALIGNED,
 )
@@ -301,7 +304,7 @@ FAMILIARITY = Table(
         _METHOD,
         _SLIDE,
         _number("unfamiliar_share", "share of tiles farther from every concept than in training"),
-        _flag("unfamiliar", "whether that share is high"),
+        _flag("unfamiliar", "true if over 30% of the tiles, and at least three, are"),
     ),
 )
 PREDICTIONS = Table(
@@ -313,9 +316,9 @@ PREDICTIONS = Table(
         _SLIDE,
         _number("score", "higher is more positive; the backbone's is its probability"),
         _PREDICTED,
-        _number("cutoff", "fitted on the training side, or fixed by the classifier"),
-        _number("margin", "the backbone's positive logit less its negative one"),
-        _number("bias", "margin less the sum of the contributions; NULL for `transmil`"),
+        _number("cutoff", "fitted on the training set, or fixed by the classifier"),
+        _number("margin", "the backbone's positive logit minus its negative one"),
+        _number("bias", "margin minus the sum of the contributions; NULL for `transmil`"),
     ),
 )
 METRICS = Table(
@@ -350,7 +353,7 @@ ENSEMBLE_PREDICTIONS = Table(
     (
         *_PREDICTOR,
         _SLIDE,
-        _number("score", "mean of score less cut-off; the backbone's is its mean probability"),
+        _number("score", "mean of score minus cut-off; the backbone's is its mean probability"),
         _number("spread", "standard deviation over folds"),
         _number("cutoff", "0, or 0.5 for a probability"),
         _PREDICTED,
@@ -364,7 +367,9 @@ ENSEMBLE_METRICS = Table(
         _LEVEL,
         _COUNT,
         *_METRICS,
-        *_per_metric(ci_low="95% interval, from resampled patients", ci_high="its upper end"),
+        *_per_metric(
+            ci_low="95% interval, from resampled patients", ci_high="upper end of that interval"
+        ),
     ),
 )
 SURVIVAL_RISKS = Table(
@@ -374,8 +379,8 @@ SURVIVAL_RISKS = Table(
         _FOLD,
         *_RISK_MODEL,
         _SLIDE,
-        _number("risk", "log hazard, centred on the training side"),
-        _flag("high_risk", "above the training side's median"),
+        _number("risk", "log hazard, centred on the training set"),
+        _flag("high_risk", "above the training set's median"),
     ),
 )
 SURVIVAL = Table(

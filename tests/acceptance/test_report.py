@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 from clear_hpv_assets.report.colours import concept_rgb
 from clear_hpv_assets.report.pages import slide_folder
-from clear_hpv_assets.report.slide_page import write_slide_page
+from clear_hpv_assets.report.slide_page import write_slide
 from clear_hpv_assets.report.slide_view import Concept, Explanation, Scan, Share, SlideView, Verdict
 from clear_hpv_assets.slides.opening import slide_info
 from clear_hpv_assets.slides.overview import read_area
@@ -114,7 +114,7 @@ def test_maps_hold_for_a_tile_size_that_does_not_divide_the_slide(real_data, tmp
     view = SlideView(
         "s", "c", "clam", "+", "-", len(xy), verdicts, (explanation,), 0, xy, size, scan
     )
-    picture = concept_map(write_slide_page(view, tmp_path))
+    picture = concept_map(write_slide(view, tmp_path, None)[0])
     colours = [(*concept_rgb(concept), 255) for concept in concepts]
     for inset in (0.03, 0.97):
         np.testing.assert_array_equal(pixels_at(picture, info, xy + inset * size), colours)

@@ -66,45 +66,31 @@ def wait_for_runs(study, count):
     return wait_for(ended, 600, pause=2)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed.")
-def test_a_cohort_is_materialized_from_the_browser(tmp_path):
-    tmp_path /= "study [2027]"
-    write_slide_cohort(tmp_path, "a", 12)
-    study, requested = Study(tmp_path), []
-    with ui(tmp_path, "--manual") as servers, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+@contextmanager
+def browsing(servers):
+    """A page that has been given the token. It must ask nothing of another host."""
+    if not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed.")
+    requested = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1500, "height": 1000})
         page.set_default_timeout(120_000)
         page.on("request", lambda request: requested.append(request.url))
         for server in (servers.dagster, servers.mlflow):
             assert page.goto(server).status == 401
         page.goto(f"{servers.dagster}/?token={TOKEN}")
-        assert not page.evaluate("JSON.parse(document.getElementById('initialization-data').text)")[
-            "telemetryEnabled"
-        ]
-        # MLflow's page is another origin, and the browser sends it the cookie too.
-        assert page.goto(servers.mlflow).status == 200
-        with page.expect_response(f"{servers.dagster}/graphql*") as reply:
-            page.evaluate(f"location = '{servers.dagster}/graphql?query={{version}}'")
-        assert reply.value.status == 403
-        page.wait_for_url("**/graphql*")
-
-        page.goto(f"{servers.dagster}/asset-groups")
-        page.get_by_role("button", name="Materialize all").click()
-        dialog = page.get_by_role("dialog")
-        dialog.get_by_role("button", name="All", exact=True).click()
-        dialog.get_by_role("button", name="Launch backfill").click()
-        dialog.wait_for(state="hidden")
-        assert [run.is_success for run in wait_for_runs(study, 3)] == [True] * 3
-
-        page.goto(f"{servers.dagster}/assets/metrics?view=events")
-        page.get_by_text("clam: AUC of backbone").first.wait_for()
-        search = f"{servers.mlflow}/api/2.0/mlflow/registered-models/search?token={TOKEN}"
-        with urllib.request.urlopen(search) as reply:
-            names = [model["name"] for model in json.load(reply)["registered_models"]]
-    assert names == ["a-clam-fold0", "a-clam-fold1", "a-clam-fold2"]
+        yield page
     assert [url for url in requested if url.startswith("http") and "//127.0.0.1" not in url] == []
-    assert values(study, "SELECT DISTINCT n FROM summary") == [12]
-    assert study.status()[0].to_do is None
+
+
+def materialize_all(page, servers):
+    page.goto(f"{servers.dagster}/asset-groups")
+    page.get_by_role("button", name="Materialize all").click()
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_role("button", name="All", exact=True).click()
+    dialog.get_by_role("button", name="Launch backfill").click()
+    dialog.wait_for(state="hidden")
 
 
 def test_a_dropped_cohort_file_and_a_new_slide_need_no_click(tmp_path):

@@ -2,7 +2,6 @@
 
 import pandas as pd
 import pytest
-
 from benchmarks.concept_quality import clam_folds, measure, tcga_cohorts
 
 

@@ -17,7 +17,7 @@ from clear_hpv_assets.features.catalog import CATALOG
 from clear_hpv_assets.features.embedding import LoadedEncoder, embed_slide
 from clear_hpv_assets.features.networks import build
 from clear_hpv_assets.features.settings import EncoderSettings, Network
-from clear_hpv_assets.features.tuning import WinogradConv, tune
+from clear_hpv_assets.features.tuning import tune
 from clear_hpv_assets.hardware import best_device
 from tests.features.helpers import cosines, grid
 
@@ -119,14 +119,6 @@ def test_a_reading_error_reaches_the_caller_and_no_thread_is_left(slide, small, 
     next(batches)
     batches.close()
     assert not [thread for thread in threading.enumerate() if "read-tiles" in thread.name]
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (4, 8), (7, 7), (14, 9)])
-def test_winograd_equals_the_convolution_at_any_size(shape):
-    torch.manual_seed(0)
-    conv = torch.nn.Conv2d(5, 3, 3, padding=1).requires_grad_(False)
-    x = torch.randn(2, 5, *shape)
-    torch.testing.assert_close(WinogradConv(conv)(x), conv(x), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,6 @@ from sklearn.utils import compute_sample_weight
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.mil.dropout import SeededDropout
 from clear_hpv_assets.mil.inference import infer, slide_margin
-from clear_hpv_assets.mil.optimiser import Adam
 from clear_hpv_assets.mil.sampling import TileSampler
 from clear_hpv_assets.mil.settings import TrainingSettings
 from clear_hpv_assets.mil.stopping import should_stop
@@ -110,19 +108,6 @@ def test_clams_loss_is_cross_entropy_and_a_smooth_svm_on_the_extreme_tiles(label
     svm = torch.cat([1 - gaps[order[-8:]], 1 + gaps[order[:8]]]).exp().log1p().mean()
     expected = -0.7 * pooled.logits.softmax(0)[label].log() + 0.3 * svm
     torch.testing.assert_close(model.loss(h, pooled, label), expected)
-
-
-def test_our_adam_takes_torchs_steps():
-    ours = random_model("transmil")
-    theirs = copy.deepcopy(ours)
-    adam = Adam(ours.parameters(), small(learning_rate=1e-3, weight_decay=0.1))
-    reference = torch.optim.Adam(theirs.parameters(), lr=1e-3, weight_decay=0.1)
-    for seed in range(3):
-        adam.descend(ours.pool(ours.project(random_bag(20, seed))).margin)
-        reference.zero_grad()
-        theirs.pool(theirs.project(random_bag(20, seed))).margin.backward()
-        reference.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize("shape", [(100, 512), (3000, 512)])

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from clear_hpv_assets import Study, UserError
-from clear_hpv_assets.pipeline import reporting
+from clear_hpv_assets.steps import report as reporting
 from tests.studies import (
     assert_same_results,
     edit_cohort_file,

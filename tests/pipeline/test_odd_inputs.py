@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from clear_hpv_assets import Study, UserError
-from clear_hpv_assets.pipeline import training
+from clear_hpv_assets.steps import mil_models as training
 from tests.mil.test_clam_checkpoint import clam_state
 from tests.studies import (
     QUICK,
@@ -86,7 +86,7 @@ def test_stray_and_oversized_files_fail_alone(study):
 
 def test_a_slide_that_lacked_memory_is_named_and_tried_again(study, cluster):
     def lack_memory(is_short):
-        from clear_hpv_assets.pipeline import embedding
+        from clear_hpv_assets.steps import embeddings as embedding
 
         def fail(*arguments):
             raise MemoryError

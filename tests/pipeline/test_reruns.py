@@ -12,9 +12,10 @@ import yaml
 
 from clear_hpv_assets import Study, UserError
 from clear_hpv_assets.defs.runner import open_instance, run_stage
-from clear_hpv_assets.pipeline.runtime import Runtime
-from clear_hpv_assets.pipeline.status import Stage, next_need
-from clear_hpv_assets.pipeline.terminal import Terminal
+from clear_hpv_assets.engine.graph import Stage
+from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.engine.status import next_need
+from clear_hpv_assets.engine.terminal import Terminal
 from tests.studies import (
     QUICK,
     assert_same_results,
@@ -55,8 +56,8 @@ def test_a_new_k_retrains_nothing_and_is_never_mixed_with_the_old(study, finishe
             assert_same_results(study, finished)
             assert all(status.to_do and status.has_results for status in study.status())
             need = next_need(study.layout, "train", look_at_files=True)
-            assert need.stage is stage
-            run_stage(runtime, "train", need)
+            assert need.step.stage is stage
+            run_stage(runtime, "train", stage)
     # The external cohort's old concepts would not be the training cohort's new ones.
     assert values(study, "SELECT DISTINCT cohort FROM fractions") == ["train"]
     with pytest.raises(UserError, match="concepts have changed since the report"):

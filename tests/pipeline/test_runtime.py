@@ -10,10 +10,10 @@ from distributed import Client, LocalCluster, Security
 from distributed.comm.core import FatalCommClosedError
 
 from clear_hpv_assets import UserError
-from clear_hpv_assets.pipeline.cluster import local_workers, open_client
-from clear_hpv_assets.pipeline.runtime import Runtime, Task
-from clear_hpv_assets.pipeline.survey import still_changing
-from clear_hpv_assets.pipeline.terminal import Terminal
+from clear_hpv_assets.engine.cluster import local_workers, open_client
+from clear_hpv_assets.engine.files import still_changing
+from clear_hpv_assets.engine.runtime import Runtime, Task
+from clear_hpv_assets.engine.terminal import Terminal
 from clear_hpv_assets.sources import Source
 from clear_hpv_assets.store.layout import Layout
 

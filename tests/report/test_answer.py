@@ -10,7 +10,7 @@ from clear_hpv_assets.report.results import Estimate, Scorecard
 
 def card(*auc, method="backbone"):
     metrics = {"auc": Estimate(*auc), "accuracy": Estimate(0.7, 0.6, 0.8)}
-    return Scorecard(wording.Predictor(method, None, None), 90, metrics)
+    return Scorecard(wording.PredictorName(method, None, None), 90, metrics)
 
 
 @pytest.mark.parametrize(

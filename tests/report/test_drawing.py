@@ -14,7 +14,7 @@ from clear_hpv_assets.report.maps import Canvas
 from clear_hpv_assets.report.pages import file_stem
 from clear_hpv_assets.report.qupath import feature_collection
 from clear_hpv_assets.report.regions import find_regions, most_attended
-from clear_hpv_assets.report.slide_page import scale_bar, write_slide_page
+from clear_hpv_assets.report.slide_page import scale_bar, write_slide
 from clear_hpv_assets.report.slide_view import Concept, Explanation, Share, SlideView, Verdict
 from tests.report.helpers import grid
 
@@ -173,7 +173,7 @@ def test_a_new_slides_page_stands_alone_and_leaves_other_files_be(tmp_path):
         "new", "train", "transmil", "+", "-", 4, verdicts, (explanation,), None, grid(2, 2), 32
     )
     (tmp_path / "mine.png").touch()
-    html = write_slide_page(view, tmp_path).read_text()
+    html = write_slide(view, tmp_path, None)[0].read_text()
     assert "../" not in html and "need not add up" in html
     assert (tmp_path / "new.geojson").exists() and (tmp_path / "mine.png").exists()
 

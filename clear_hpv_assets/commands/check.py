@@ -1,0 +1,195 @@
+"""`clear-hpv check`: in seconds, what would otherwise come to light after a day of embedding."""
+
+import shutil
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from rich.filesize import decimal
+
+from clear_hpv_assets.cohorts.clam_splits import unusable_split_ids
+from clear_hpv_assets.cohorts.roster import (
+    Roster,
+    build_roster,
+)
+from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.engine.checks import refuse_mixed
+from clear_hpv_assets.engine.files import CohortFiles, list_files, open_cohort
+from clear_hpv_assets.engine.history import with_missing
+from clear_hpv_assets.engine.slide import StoredSlide, look_up
+from clear_hpv_assets.engine.snapshot import encoder_pin, identify, refuse_copies
+from clear_hpv_assets.errors import SlideError, UserError, listing
+from clear_hpv_assets.features.settings import Encoder
+from clear_hpv_assets.steps.slides import check_roster
+from clear_hpv_assets.store.files import read_json
+from clear_hpv_assets.store.layout import Layout
+
+_SLIDES_SAMPLED = 6
+_BYTES_PER_VALUE = 2
+
+
+@dataclass
+class Findings:
+    facts: dict[str, str] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
+    """By slide id, why it will be left out."""
+
+    def text(self, cohort: str) -> str:
+        lines = [cohort, *(f"  {name:<26} {fact}" for name, fact in self.facts.items())]
+        lines += (f"  cannot use {slide}: {why}" for slide, why in sorted(self.unusable.items()))
+        return "\n".join(lines)
+
+
+def check_cohort(layout: Layout, name: str) -> Findings:
+    """Raises whatever would stop the run: all of it at once, under the findings."""
+    cohort = open_cohort(layout, name)
+    files = list_files(cohort)
+    roster = build_roster(cohort, list(files.primary))
+    findings = Findings(_table_facts(cohort, files, roster))
+    problems = []
+    for check in (
+        lambda: check_roster(layout, cohort, roster.entries, roster.positive_name),
+        lambda: _check_files(layout, cohort, roster, files, findings),
+    ):
+        try:
+            check()
+        except UserError as error:
+            problems.append(str(error))
+    if problems:
+        raise UserError("\n\n".join([*problems, f"What was found for {findings.text(name)}"]))
+    return findings
+
+
+def _check_files(
+    layout: Layout, cohort: Cohort, roster: Roster, files: CohortFiles, findings: Findings
+) -> None:
+    encoder = None
+    if not cohort.features and (pin := read_json(encoder_pin(layout, cohort.encoder))):
+        encoder = Encoder(**pin)
+    elif not cohort.features:
+        from clear_hpv_assets.features.encoders import check_access
+
+        check_access(cohort.encoder)
+    found = with_missing(layout, cohort, identify(layout, roster.entries, files))
+    refuse_copies(found)
+    slides = [look_up(layout, slide, cohort.tiles, encoder) for slide in found]
+    findings.unusable = {slide.id: slide.failure for slide in slides if slide.failure}
+    to_do = [s for s in slides if s.contents and not s.failure and not s.embedded()]
+    inspect = _inspect_features if cohort.features else _inspect_slides
+    new_values = inspect(cohort, slides, to_do, findings)
+    _check_space(layout, cohort, slides, new_values, findings)
+
+
+def _table_facts(cohort: Cohort, files: CohortFiles, roster: Roster) -> dict[str, str]:
+    entries = roster.entries
+    facts = {"feature files" if cohort.features else "slides": f"{len(entries)} found"}
+    if cohort.features and cohort.slides:
+        facts["without a slide"] = _some(
+            [each for each in files.features if each not in files.slides]
+        )
+    if cohort.labels:
+        for label, name in [(True, roster.positive_name), (False, roster.negative_name)]:
+            own = [entry.patient_id for entry in entries if entry.label is label]
+            facts["positive" if label else "negative"] = (
+                f"{name}; slides: {len(own)}, patients: {len(set(own))}"
+            )
+        unlabelled = [entry.slide_id for entry in entries if entry.label is None]
+        facts["without a row"] = _some([s for s in unlabelled if s not in roster.clinical])
+        facts["without a label"] = _some([s for s in unlabelled if s in roster.clinical])
+        facts["rows without a file"] = _some(roster.unmatched_rows)
+    if cohort.clam_run:
+        facts["only in the CLAM splits"] = _some(unusable_split_ids(cohort.clam_run, entries))
+    return facts
+
+
+def _some(names: list[str]) -> str:
+    return f"{len(names)}: {listing(names, 3)}" if names else "none"
+
+
+def _inspect_slides(
+    cohort: Cohort, slides: list[StoredSlide], to_do: list[StoredSlide], found: Findings
+) -> int:
+    """Open each new slide's header, and return how many values embedding them will give."""
+    from clear_hpv_assets.slides.opening import describe
+    from clear_hpv_assets.slides.tiling import estimate_tiles
+
+    def resolution(slide: StoredSlide) -> float | None:
+        if slide.tiles and slide.tiles.info:
+            return slide.tiles.info["mpp"]
+        try:
+            return describe(slide.contents[0].source.path, cohort.tiles).mpp
+        except SlideError as error:
+            found.unusable[slide.id] = str(error)
+            return None
+
+    def tile_count(slide: StoredSlide) -> int:
+        try:
+            return estimate_tiles(slide.contents[0].source.path, cohort.tiles)
+        except SlideError:
+            return 0
+
+    with ThreadPoolExecutor(8) as pool:
+        readable = (slide for slide in slides if slide.contents and not slide.failure)
+        counts = Counter(round(mpp, 2) for mpp in pool.map(resolution, readable) if mpp)
+        found.facts["resolutions"] = listing(f"{n} at {mpp} mpp" for mpp, n in counts.most_common())
+        to_do = [slide for slide in to_do if slide.id not in found.unusable]
+        found.facts["to embed"] = "nothing"
+        if not to_do:
+            return 0
+        sample = to_do[:: -(-len(to_do) // _SLIDES_SAMPLED)]
+        n_tiles = sum(pool.map(tile_count, sample)) * len(to_do) // len(sample)
+
+    from clear_hpv_assets.features.encoders import check_access, output_width, tiles_per_second
+
+    check_access(cohort.encoder)
+    width, seconds = output_width(cohort.encoder), n_tiles / tiles_per_second(cohort.encoder)
+    found.facts["to embed"] = f"{len(to_do)} slides, about {n_tiles:,} tiles"
+    found.facts["encoder"] = f"{cohort.encoder.name}, available, {width} values per tile"
+    found.facts["time"] = f"about {_duration(seconds)} of embedding on this machine"
+    return n_tiles * width
+
+
+def _inspect_features(
+    cohort: Cohort, slides: list[StoredSlide], to_do: list[StoredSlide], found: Findings
+) -> int:
+    """The same for feature files."""
+    widths = {slide.id: slide.bag.width for slide in slides if slide.bag and not slide.failure}
+    values = 0
+    for slide in to_do:
+        from clear_hpv_assets.features.files import feature_shape
+
+        try:
+            n_tiles, widths[slide.id] = feature_shape(slide.contents[0].source)
+            values += n_tiles * widths[slide.id]
+        except SlideError as error:
+            found.unusable[slide.id] = str(error)
+    refuse_mixed("values per tile", widths)
+    found.facts["values per tile"] = listing(set(widths.values()))
+    found.facts["to import"] = f"{len(to_do)} files"
+    return values
+
+
+def _check_space(
+    layout: Layout, cohort: Cohort, slides: list[StoredSlide], new_values: int, found: Findings
+) -> None:
+    stored = sum(slide.bag.n_tiles * slide.bag.width for slide in slides if slide.bag)
+    kept = new_values * _BYTES_PER_VALUE
+    # While folds run, a training cohort's bags are there twice, and h for one fold at least.
+    passing = 0 if cohort.scored_by else 1.5 * (stored + new_values) * _BYTES_PER_VALUE
+    free = shutil.disk_usage(layout.results).free
+    found.facts["disk"] = (
+        f"about {decimal(kept)} more to keep, {decimal(round(passing))} while it runs; "
+        f"{decimal(free)} free"
+    )
+    if kept > free:
+        raise UserError(
+            f"The cohort {cohort.name!r} needs about {decimal(kept)}, and {layout.results} has "
+            f"{decimal(free)} free. Make room (see `clear-hpv clean`), or move the study."
+        )
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in [("days", 86_400), ("hours", 3_600), ("minutes", 60)]:
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -1,0 +1,1 @@
+"""What runs the steps: their graph, a cohort's snapshot and plan, its status, and the workers."""

@@ -1,0 +1,94 @@
+"""Looking at a cohort's file, tables and folders, without reading any slide."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from clear_hpv_assets.cohorts.file import cohort_files, input_files, load_cohort
+from clear_hpv_assets.cohorts.folds import clam_files
+from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.cohorts.values import did_you_mean
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.features.finding import find_feature_files
+from clear_hpv_assets.slides.finding import find_slides
+from clear_hpv_assets.sources import Source
+from clear_hpv_assets.store.fingerprints import digest, fingerprint, stamp
+from clear_hpv_assets.store.layout import Layout
+
+QUIET_SECONDS = 2.0
+
+
+def open_cohort(layout: Layout, name: str) -> Cohort:
+    files = cohort_files(layout.cohorts)
+    if name not in files:
+        raise UserError(
+            f"{layout.cohorts} has no cohort file {name}.yaml.{did_you_mean(name, files)} "
+            "`clear-hpv add` writes one."
+        )
+    return load_cohort(files[name])
+
+
+def definition_key(cohort: Cohort) -> str:
+    """Changes with the cohort file, its tables, and the weights that it names."""
+    tables = [_digest_if_readable(path) for path in input_files(cohort)]
+    return fingerprint(cohort, tables, stamp(_weights(cohort)))
+
+
+def defining_files(cohort: Cohort) -> list[Path]:
+    return [*input_files(cohort), *_weights(cohort)]
+
+
+def _weights(cohort: Cohort) -> list[Path]:
+    folds = clam_files(cohort.clam_run) if cohort.clam_run else []
+    return list(filter(None, [cohort.encoder.weights, *(fold.checkpoint for fold in folds)]))
+
+
+@dataclass(frozen=True)
+class CohortFiles:
+    """A cohort's files by slide id."""
+
+    slides: dict[str, Source]
+    features: dict[str, Source]
+
+    @property
+    def primary(self) -> dict[str, Source]:
+        """The files that make a slide part of the cohort."""
+        return self.features or self.slides
+
+    def sources(self) -> list[Source]:
+        return [*self.slides.values(), *self.features.values()]
+
+    def key(self) -> str:
+        return fingerprint([(stamp(each.files), each.problem) for each in self.sources()])
+
+
+def list_files(cohort: Cohort) -> CohortFiles:
+    slides = find_slides(cohort.slides) if cohort.slides else []
+    features = find_feature_files(cohort.features) if cohort.features else []
+    return CohortFiles(
+        *({source.slide_id: source for source in each} for each in (slides, features))
+    )
+
+
+def still_changing(sources: Iterable[Source]) -> set[Source]:
+    """Watch the files that were written moments ago, to tell those that are still being copied."""
+    now = time.time()
+    ages = {source: abs(now - _last_change(source)) for source in sources}
+    fresh = {source: stamp(source.files) for source, age in ages.items() if age < QUIET_SECONDS}
+    if fresh:
+        time.sleep(QUIET_SECONDS - min(ages.values()))
+    return {source for source, before in fresh.items() if stamp(source.files) != before}
+
+
+def _last_change(source: Source) -> float:
+    # Copying tools set the modification time back, which they cannot do to the change time.
+    return max((file.stat().st_ctime for file in source.files if file.exists()), default=0)
+
+
+def _digest_if_readable(table: Path) -> str | None:
+    """Reading the table is what tells the user why it cannot be read."""
+    try:
+        return digest([table], whole=True)
+    except OSError:
+        return None

@@ -1,0 +1,196 @@
+"""Where each output of a cohort belongs: under a fingerprint of everything that shapes it.
+
+A finished folder there is current, so planning is all that resuming takes.
+"""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from clear_hpv_assets.cohorts.folds import Fold
+from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine.graph import Output, Step
+from clear_hpv_assets.engine.slide import EmbeddedSlide, StoredSlide, look_up
+from clear_hpv_assets.engine.snapshot import Checkpoint, Snapshot, load_snapshot
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.store.files import read_json
+from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import is_finished, writing_output
+from clear_hpv_assets.store.publication import Publication, load_publication
+
+FOLDS_FILE = "folds.json"
+EVERY_FOLD = -1
+
+
+class Unit(NamedTuple):
+    """One backbone in one fold. A field that is left out stands for all of them."""
+
+    backbone: str = ""
+    fold: int = EVERY_FOLD
+
+    @property
+    def keys(self) -> dict[str, object]:
+        return self._asdict()
+
+    def __str__(self) -> str:
+        return f"Fold {self.fold} of {self.backbone}"
+
+
+WHOLE = Unit()
+
+
+class Plan:
+    """A view of the store at one moment: make a new one after a step has written."""
+
+    layout: Layout
+    snapshot: Snapshot
+    cohort: Cohort
+
+    def __init__(self, layout: Layout, snapshot: Snapshot) -> None:
+        self.layout, self.snapshot, self.cohort = layout, snapshot, snapshot.cohort
+        self._keys: dict[tuple[str, Unit], str] = {}
+
+    @staticmethod
+    def load(layout: Layout, name: str) -> "Plan":
+        snapshot = load_snapshot(layout.states / name)
+        if snapshot is None:
+            raise UserError(f"The cohort {name!r} has not been read yet. Materialize `slides`.")
+        return Plan(layout, snapshot)
+
+    @cached_property
+    def slides(self) -> list[StoredSlide]:
+        tiles, encoder = self.cohort.tiles, self.snapshot.encoder
+        return [look_up(self.layout, slide, tiles, encoder) for slide in self.snapshot.slides]
+
+    @cached_property
+    def embedded(self) -> dict[str, EmbeddedSlide]:
+        return {slide.id: ready for slide in self.slides if (ready := slide.embedded())}
+
+    @cached_property
+    def scoring_model(self) -> "Published | None":
+        """The training cohort's published models, if this cohort is external."""
+        if self.cohort.scored_by is None:
+            return None
+        model = Published.load(self.layout, self.cohort.scored_by)
+        if not model.embedded:  # An older version made them, and would have made ours otherwise.
+            raise model.missing(graph.EMBEDDINGS_STEP)
+        return model
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        if not is_finished(splits := self.folder(graph.SPLITS)):
+            raise self.missing(graph.SPLITS_STEP)
+        return [Fold(*map(tuple, sides)) for sides in read_json(splits / FOLDS_FILE)]
+
+    def held_out(self, fold: int) -> list[EmbeddedSlide]:
+        return self.pick(self.folds[fold].test)
+
+    def training_side(self, fold: int) -> list[EmbeddedSlide]:
+        return self.pick(self.folds[fold].train + self.folds[fold].val)
+
+    def pick(self, slide_ids: Iterable[str]) -> list[EmbeddedSlide]:
+        return [self.embedded[slide_id] for slide_id in slide_ids]
+
+    def checkpoint(self, unit: Unit) -> Checkpoint | None:
+        found = self.snapshot.checkpoints.get(unit.fold)
+        return found if found and found.backbone == unit.backbone else None
+
+    def units(self, output: Output, within: Unit = WHOLE) -> list[Unit]:
+        """The parts of the cohort that each have a folder of that output."""
+        if not output.is_needed(self):
+            return []
+        if output.per == "cohort":
+            return [WHOLE]
+        backbones = [name for name in self.cohort.backbones if within.backbone in (name, "")]
+        if output.per == "backbone":
+            return list(map(Unit, backbones))
+        folds = [fold for fold in range(len(self.folds)) if within.fold in (fold, EVERY_FOLD)]
+        return [Unit(*each) for each in product(backbones, folds)]
+
+    def folder(self, output: Output, unit: Unit = WHOLE) -> Path:
+        if output.if_external == "borrowed" and self.scoring_model:
+            return self.scoring_model.folder(output, unit)
+        if (output.kind, unit) not in self._keys:
+            self._keys[output.kind, unit] = fingerprint(
+                (output.version, unit, output.reads(self, unit)),
+                [getattr(self.cohort, key) for key in output.settings],
+                [source.name for source in self._sources(output, unit)],
+            )
+        return self.layout.output(output.kind, self._keys[output.kind, unit])
+
+    def folders(self, output: Output, within: Unit = WHOLE) -> list[Path]:
+        if output.located:
+            return list(filter(None, output.located(self)))
+        return [self.folder(output, unit) for unit in self.units(output, within)]
+
+    def writing(self, output: Output, unit: Unit = WHOLE) -> AbstractContextManager[Path]:
+        return writing_output(self.folder(output, unit), self._sources(output, unit))
+
+    def unfinished(self, output: Output, folds: Iterable[int] = (EVERY_FOLD,)) -> list[Unit]:
+        units = (unit for fold in folds for unit in self.units(output, Unit(fold=fold)))
+        return [unit for unit in units if not is_finished(self.folder(output, unit))]
+
+    def has_finished(self, step: Step, fold: int = EVERY_FOLD) -> bool:
+        folders = (
+            each for output in step.outputs for each in self.folders(output, Unit(fold=fold))
+        )
+        return all(map(is_finished, folders))
+
+    def forget_failures(self, only_of_memory: bool) -> None:
+        """So that those slides are tried again."""
+        for slide in self.slides:
+            if slide.lacked_memory or not only_of_memory:
+                slide.forget_failure()
+
+    def missing(self, step: Step) -> UserError:
+        return UserError(
+            f"`{step.name}` is missing or out of date for the cohort {self.cohort.name!r}. "
+            f"Materialize from `{step.name}` on, or run `clear-hpv run {self.cohort.name}`."
+        )
+
+    def _sources(self, output: Output, unit: Unit) -> list[Path]:
+        sources = [
+            folder
+            for each in output.made_from
+            for folder in self.folders(
+                each, Unit(unit.backbone) if each.is_read_by_all_folds else unit
+            )
+        ]
+        if output.if_external == "follows" and self.scoring_model:
+            sources.append(self.scoring_model.folder(output, unit))
+        return sources
+
+
+class Published(Plan):
+    """A training cohort as SQL shows it, which an earlier version or other settings may have made.
+
+    Its models score external cohorts and new slides. Only their names can still change.
+    """
+
+    def __init__(self, layout: Layout, snapshot: Snapshot, publication: Publication) -> None:
+        super().__init__(layout, snapshot)
+        self.publication = publication
+
+    @staticmethod
+    def load(layout: Layout, name: str) -> "Published":
+        publication = load_publication(layout, name)
+        if publication and not publication.is_whole(layout):
+            raise UserError(
+                f"Stored files of {name!r} are missing or damaged. Run `clear-hpv run {name}`."
+            )
+        snapshot = load_snapshot(layout.outputs / publication.prepared) if publication else None
+        if not (publication and publication.key and snapshot):
+            raise UserError(f"The cohort {name!r} has no models yet. Run `clear-hpv run {name}`.")
+        return Published(layout, snapshot, publication)
+
+    def folder(self, output: Output, unit: Unit = WHOLE) -> Path:
+        if output is graph.NAMES:
+            return super().folder(output, unit)
+        folders = self.publication.folders[output.kind]
+        # The first release stored one elbow for all folds.
+        return self.layout.outputs / folders[self.units(output).index(unit) % len(folders)]

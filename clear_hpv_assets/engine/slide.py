@@ -1,0 +1,200 @@
+"""A slide, and what is stored for it under fingerprints that no cohort, path or label enters."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+
+from clear_hpv_assets.cohorts.roster import Entry
+from clear_hpv_assets.features.settings import EMBEDDING_VERSION, IMPORT_VERSION, Encoder
+from clear_hpv_assets.slides.settings import READER_VERSION, TILING_VERSION, TileSettings
+from clear_hpv_assets.sources import Source
+from clear_hpv_assets.store.files import delete, read_json, write_json
+from clear_hpv_assets.store.fingerprints import digest, fingerprint, stamp
+from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import is_finished
+
+OVERVIEW_FILE = "overview.jpg"
+MASK_FILE = "mask.png"
+MEAN_FILE = "mean.npy"
+TILES_FILE = "tiles.parquet"
+EMBEDDINGS_FILE = "embeddings.parquet"
+LACK_OF_MEMORY = "too little memory"
+"""A failure with these words says more about the machine than about the slide."""
+
+
+@dataclass(frozen=True)
+class Content:
+    """A file as it was when it was fingerprinted."""
+
+    source: Source
+    stamp: str
+    digest: str
+    whole: bool
+
+    def has_changed(self) -> bool:
+        files = self.source.files
+        if stamp(files) == self.stamp:
+            return False
+        return not all(map(Path.exists, files)) or digest(files, self.whole) != self.digest
+
+
+@dataclass(frozen=True)
+class Slide:
+    """A slide of a cohort: its entry in the label table, and its files."""
+
+    entry: Entry
+    scan: Annotated[Content | None, Field(alias="slide")] = None
+    features: Content | None = None
+    problem: str | None = None
+    last_seen: "Slide | None" = None
+    """While its file is gone or unreadable: what it was, so that its embeddings are kept."""
+
+    @property
+    def id(self) -> str:
+        return self.entry.slide_id
+
+    @property
+    def contents(self) -> list[Content]:
+        """The feature file first, as that is what the models see. Empty if it takes no part."""
+        return [content for content in (self.features, self.scan) if content]
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a step found out about a slide. A failure is a finding too."""
+
+    failure: str | None = None
+    n_tiles: int = 0
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        stored = read_json(folder / "record.json")
+        return cls(**stored) if stored and is_finished(folder) else None
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "record.json", asdict(self))
+
+
+@dataclass(frozen=True)
+class TilesRecord(Record):
+    grid: str = ""
+    """Fingerprint of the content and the tiles' positions: tile n is the same while this holds."""
+    info: dict[str, Any] | None = None
+    """The `SlideInfo`, if there is a slide that opens."""
+    has_positions: bool = True
+    focus: float | None = None
+    ink: float | None = None
+    n_inked: int | None = None
+    n_blurred: int | None = None
+    extractor: str | None = None
+    tile_um: float | None = None
+
+
+@dataclass(frozen=True)
+class BagRecord(Record):
+    width: int = 0
+    finite: bool = False
+    """As read back from the stored file."""
+
+
+@dataclass(frozen=True)
+class StoredSlide(Slide):
+    """A slide with whatever is stored for it so far."""
+
+    tiles_folder: Path | None = None
+    tiles: TilesRecord | None = None
+    bag_folder: Path | None = None
+    bag: BagRecord | None = None
+
+    @property
+    def failure(self) -> str | None:
+        records = filter(None, (self.tiles, self.bag))
+        return self.problem or next((r.failure for r in records if r.failure), None)
+
+    @property
+    def lacked_memory(self) -> bool:
+        """If so, the next run tries it again."""
+        return LACK_OF_MEMORY in (self.failure or "")
+
+    def forget_failure(self) -> None:
+        for folder, record in [(self.tiles_folder, self.tiles), (self.bag_folder, self.bag)]:
+            if folder and record and record.failure:
+                delete(folder)
+
+    @property
+    def needs_tiles(self) -> bool:
+        return self.tiles_folder is not None and self.tiles is None
+
+    @property
+    def needs_embedding(self) -> bool:
+        return self.bag_folder is not None and self.bag is None
+
+    def embedded(self) -> "EmbeddedSlide | None":
+        if self.tiles_folder and self.tiles and self.bag_folder and self.bag and not self.failure:
+            return EmbeddedSlide(**vars(self))
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddedSlide(StoredSlide):
+    """A slide that is ready for the models."""
+
+    tiles_folder: Path
+    tiles: TilesRecord
+    bag_folder: Path
+    bag: BagRecord
+
+    @property
+    def key(self) -> str:
+        return self.bag_folder.name
+
+    @property
+    def has_pixels(self) -> bool:
+        """Whether its tiles can be shown."""
+        return self.tiles.info is not None and self.tiles.has_positions
+
+
+def look_up(
+    layout: Layout, slide: Slide, tiles: TileSettings, encoder: Encoder | None
+) -> StoredSlide:
+    if not slide.contents:
+        return StoredSlide(**vars(slide))
+    contents = [content.digest for content in slide.contents]
+    if slide.features:
+        tiles_key = fingerprint(IMPORT_VERSION, contents, tiles.assume_mpp)
+    else:
+        tiles_key = fingerprint(TILING_VERSION, contents, tiles)
+    tiles_folder = layout.output("tiles", tiles_key)
+    tiled = TilesRecord.load(tiles_folder)
+    stored = StoredSlide(**vars(slide), tiles_folder=tiles_folder, tiles=tiled)
+    if tiled is None or tiled.failure or not (encoder or slide.features):
+        return stored
+    bag_folder = bag_output(layout, tiled.grid, None if slide.features else encoder)
+    return replace(stored, bag_folder=bag_folder, bag=BagRecord.load(bag_folder))
+
+
+def bag_output(layout: Layout, grid: str, encoder: Encoder | None) -> Path:
+    """Keyed by the tiles themselves, so a setting that leaves them as they are embeds nothing."""
+    recipe = (READER_VERSION, EMBEDDING_VERSION, encoder.identity()) if encoder else IMPORT_VERSION
+    return layout.output("embeddings", fingerprint(grid, recipe))
+
+
+def slide_row(slide: StoredSlide) -> dict[str, Any]:
+    """As the `slides` table has it."""
+    entry, tiles = slide.entry, slide.tiles
+    return {
+        "slide_id": slide.id,
+        "patient_id": entry.patient_id,
+        "label": entry.label,
+        "status": "excluded" if entry.excluded else "failed" if slide.failure else "ok",
+        "reason": entry.excluded or slide.failure,
+        "mpp": tiles.info["mpp"] if tiles and tiles.info else None,
+        "n_tiles": tiles.n_tiles if tiles and not slide.failure else None,
+        "site": entry.site,
+        "focus": tiles and tiles.focus,
+        "ink": tiles and tiles.ink,
+        "n_inked": tiles and tiles.n_inked,
+        "n_blurred": tiles and tiles.n_blurred,
+    }

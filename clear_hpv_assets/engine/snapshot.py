@@ -1,0 +1,133 @@
+"""A cohort as it stood when its run began. Every later step works from this one snapshot."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, Field, ValidationError
+
+from clear_hpv_assets.cohorts.folds import clam_files
+from clear_hpv_assets.cohorts.roster import Entry, refuse_duplicates
+from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.engine.files import CohortFiles, still_changing
+from clear_hpv_assets.engine.slide import Content, Slide
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.features.settings import EMBEDDING_VERSION, Encoder, EncoderSettings
+from clear_hpv_assets.sources import Source, refuse_dangling
+from clear_hpv_assets.store.files import read_json, write_text
+from clear_hpv_assets.store.fingerprints import digest, digests, fingerprint, stamp
+from clear_hpv_assets.store.layout import Layout
+
+SNAPSHOT_FILE = "intake.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    digest: str
+    backbone: str
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Raise unless what is read in the block is the file that was fingerprinted."""
+        before = stamp([self.path])
+        if not self.path.exists() or digest([self.path], whole=True) != self.digest:
+            raise changed_meanwhile(self.path)
+        yield
+        if stamp([self.path]) != before:
+            raise changed_meanwhile(self.path)
+
+
+class Snapshot(BaseModel, validate_by_name=True):
+    cohort: Cohort
+    definition: str
+    listing: str
+    slides: list[Slide] = Field(alias="members")
+    encoder: Encoder | None
+    checkpoints: dict[int, Checkpoint]
+    clam_splits: str | None
+    learned_elsewhere: list[Entry] = []
+    """What imported checkpoints were trained on, beyond the slides."""
+    clinical: str
+    unmatched_rows: list[str]
+    positive_name: str
+    negative_name: str
+
+
+def load_snapshot(folder: Path) -> Snapshot | None:
+    try:
+        return Snapshot.model_validate_json((folder / SNAPSHOT_FILE).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def save_snapshot(folder: Path, snapshot: Snapshot) -> None:
+    write_text(folder / SNAPSHOT_FILE, snapshot.model_dump_json(by_alias=True))
+
+
+def splits_digest(cohort: Cohort) -> str | None:
+    folds = clam_files(cohort.clam_run) if cohort.clam_run else []
+    return digest([fold.splits for fold in folds], whole=True) if folds else None
+
+
+def changed_meanwhile(file: object) -> UserError:
+    return UserError(f"{file} changed during the run. Run again when it is complete.")
+
+
+def identify(layout: Layout, entries: Sequence[Entry], listing: CohortFiles) -> list[Slide]:
+    """Each entry with its files' fingerprints, or with what stands in their way."""
+    wanted = {entry.slide_id for entry in entries if not entry.excluded}
+    used = [source for source in listing.sources() if source.slide_id in wanted]
+    refuse_dangling(source.path for source in used if source.problem)
+    copying = still_changing(used)
+
+    def contents(files: dict[str, Source], whole: bool) -> dict[str, Content | str]:
+        sources = [source for source in files.values() if source.slide_id in wanted]
+        found: dict[str, Content | str] = {s.slide_id: s.problem for s in sources if s.problem}
+        found |= {s.slide_id: f"{s.path} is still being copied" for s in sources if s in copying}
+        sound = [source for source in sources if source.slide_id not in found]
+        stamps = [stamp(source.files) for source in sound]
+        results = digests(layout, [source.files for source in sound], whole)
+        for source, stamped, result in zip(sound, stamps, results, strict=True):
+            found[source.slide_id] = (
+                f"{source.path} cannot be read: {result.strerror}"
+                if isinstance(result, OSError)
+                else Content(source, stamped, result, whole)
+            )
+        return found
+
+    scans, features = contents(listing.slides, False), contents(listing.features, True)
+    slides = []
+    for entry in entries:
+        scan, bag = scans.get(entry.slide_id), features.get(entry.slide_id)
+        if isinstance(primary := bag or scan, str):
+            slides.append(Slide(entry, problem=primary))
+        else:
+            usable = [each if isinstance(each, Content) else None for each in (scan, bag)]
+            slides.append(Slide(entry, usable[0], usable[1] if primary else None))
+    return slides
+
+
+def refuse_copies(slides: Sequence[Slide]) -> None:
+    digest_of = {m.entry.slide_id: m.contents[0].digest for m in slides if m.contents}
+    refuse_duplicates([slide.entry for slide in slides], digest_of)
+
+
+def encoder_pin(layout: Layout, settings: EncoderSettings) -> Path:
+    """The study's note of which weights a name stands for, so that a hub update changes nothing."""
+    local = digests(layout, [[settings.weights]], whole=True)[0] if settings.weights else None
+    key = fingerprint(EMBEDDING_VERSION, settings.name, str(local))
+    return layout.results / "encoders" / f"{key}.json"
+
+
+def pinned_encoder(layout: Layout, settings: EncoderSettings) -> Encoder:
+    pin = encoder_pin(layout, settings)
+    if read_json(pin) is None:
+        from clear_hpv_assets.features.encoders import resolve
+
+        encoder = resolve(settings)
+        if encoder_pin(layout, settings) != pin:
+            raise changed_meanwhile(settings.weights)
+        write_text(pin, encoder.model_dump_json())
+    return Encoder.model_validate_json(pin.read_bytes())

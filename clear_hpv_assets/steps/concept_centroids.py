@@ -1,0 +1,108 @@
+"""The `concept_centroids` step: concepts from each fold's training side."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from clear_hpv_assets.concepts.discovery import discover
+from clear_hpv_assets.concepts.elbow import find_elbow
+from clear_hpv_assets.concepts.states import TileStates
+from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine.bags import open_bag, scratch_folder, unpack
+from clear_hpv_assets.engine.plan import Plan, Unit
+from clear_hpv_assets.engine.runtime import Runtime, Task
+from clear_hpv_assets.engine.slide import MEAN_FILE
+from clear_hpv_assets.explainer import (
+    WEIGHTS_FILE,
+    Inputs,
+    backbone_inputs,
+    input_name,
+    save_concepts,
+    save_inputs,
+    stack_inputs,
+    tile_states,
+)
+from clear_hpv_assets.mil import weights
+from clear_hpv_assets.mil.inference import infer
+from clear_hpv_assets.store.schemas import CENTROIDS, ELBOW
+from clear_hpv_assets.store.tables import read_rows, write_rows
+
+
+def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
+    units = plan.unfinished(graph.CENTROIDS, folds)
+    if not units:
+        return 0
+    elbows = plan.unfinished(graph.ELBOWS)
+    if elbows and plan.unfinished(graph.MODELS):  # One fold's concepts need every fold's K.
+        raise plan.missing(graph.MODELS_STEP)
+    unpack(runtime, plan)
+    runtime.run(
+        "Choosing K", [Task(str(each), partial(_find_elbow, plan, each)) for each in elbows]
+    )
+    tasks = [Task(str(unit), partial(_discover, plan, unit)) for unit in units]
+    # Each fold under way keeps its h on disk, in float16.
+    spill_bytes = sum(_tile_counts(plan, units[0])) * 2 * plan.cohort.training.hidden_width
+    room = int(0.9 * shutil.disk_usage(scratch_folder(plan)).free / spill_bytes)
+    return runtime.run("Discovering concepts", tasks, at_once=max(1, room))
+
+
+def _project(plan: Plan, unit: Unit, seen: list[Inputs]) -> Iterator[TileStates]:
+    """The training side, a slide at a time. What the classifiers need of each goes to `seen`."""
+    model = weights.load(plan.folder(graph.MODELS, unit) / WEIGHTS_FILE)
+    for slide in plan.training_side(unit.fold):
+        bag = open_bag(plan, slide)
+        output = infer(model, bag)
+        mean = np.load(slide.bag_folder / MEAN_FILE)
+        seen.append(backbone_inputs(output) | {"mean_vector": mean})
+        yield tile_states(bag, output)
+
+
+def _tile_counts(plan: Plan, unit: Unit) -> list[int]:
+    return [slide.bag.n_tiles for slide in plan.training_side(unit.fold)]
+
+
+def _find_elbow(plan: Plan, unit: Unit) -> None:
+    elbow = find_elbow(_project(plan, unit, []), _tile_counts(plan, unit), plan.cohort.seed)
+    rows = (
+        unit.keys | {"k": k, "inertia": inertia, "chosen": k == elbow.k}
+        for k, inertia in zip(elbow.ks, elbow.inertias, strict=True)
+    )
+    with plan.writing(graph.ELBOWS, unit) as folder:
+        write_rows(folder, ELBOW, rows)
+
+
+def _chosen_k(elbow: Path) -> int:
+    return int(next(row["k"] for row in read_rows(elbow, ELBOW) if row["chosen"]))
+
+
+def _discover(plan: Plan, unit: Unit) -> None:
+    elbows = plan.folders(graph.ELBOWS, Unit(unit.backbone))
+    ks = list(map(_chosen_k, elbows)) or [int(plan.cohort.concepts.k)] * len(plan.folds)
+    seen: list[Inputs] = []
+    found = discover(
+        _project(plan, unit, seen),
+        _tile_counts(plan, unit),
+        plan.cohort.concepts.methods,
+        ks[unit.fold],
+        plan.cohort.seed,
+        scratch_folder(plan),
+        n_slots=max(ks),
+    )
+    fractions = {
+        input_name(method, weighting): values
+        for method, each in found.items()
+        for weighting, values in each.fractions.items()
+    }
+    centroids = (
+        unit.keys | {"method": method, "concept": concept, "centroid": centroid}
+        for method, each in found.items()
+        if each.model.has_concepts
+        for concept, centroid in enumerate(each.model.centroids.tolist())
+    )
+    with plan.writing(graph.CENTROIDS, unit) as folder:
+        save_concepts(folder, [each.model for each in found.values()])
+        save_inputs(folder, stack_inputs(seen) | fractions)
+        write_rows(folder, CENTROIDS, centroids)

@@ -1,0 +1,133 @@
+"""The `predictions` step: classifiers fitted on the training side, applied to held-out slides."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from clear_hpv_assets.cohorts.roster import Entry
+from clear_hpv_assets.concepts.classifiers import (
+    LinearClassifier,
+    fit_classifiers,
+    fit_logistic,
+    fit_probability_reference,
+)
+from clear_hpv_assets.concepts.methods import model_class
+from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine.plan import Plan, Unit
+from clear_hpv_assets.engine.runtime import Runtime, Task
+from clear_hpv_assets.explainer import (
+    Inputs,
+    Predictor,
+    load_inputs,
+    load_predictors,
+    save_predictors,
+)
+from clear_hpv_assets.store.files import read_json, write_json
+from clear_hpv_assets.store.schemas import PREDICTIONS, SURVIVAL_RISKS
+from clear_hpv_assets.store.tables import Row, write_rows
+
+_FOLLOW_UP_FILE = "follow_up.json"
+_AS_IT_IS = LinearClassifier(np.ones(1), bias=0.0, cutoff=0.5)
+
+
+def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
+    units = plan.unfinished(graph.PREDICTIONS, folds)
+    return runtime.run("Classifying", [Task(str(u), partial(_predict, plan, u)) for u in units])
+
+
+def _predict(plan: Plan, unit: Unit) -> None:
+    training = load_inputs(plan.folder(graph.CENTROIDS, unit))
+    held_out = load_inputs(plan.folder(graph.FRACTIONS, unit))
+    tested = [slide.entry for slide in plan.held_out(unit.fold)]
+    with plan.writing(graph.PREDICTIONS, unit) as folder:
+        if plan.scoring_model:
+            fitted = plan.scoring_model.folder(graph.PREDICTIONS, unit)
+            predictors = load_predictors(fitted)
+        else:
+            entries = [slide.entry for slide in plan.training_side(unit.fold)]
+            predictors = list(_fit(training, entries))
+            fitted = folder
+            save_predictors(fitted, predictors)
+            write_json(fitted / _FOLLOW_UP_FILE, _follow_up(entries))
+            # Sites mean nothing in another cohort, so this predictor is not saved.
+            if len(sites := sorted({entry.site for entry in entries if entry.site})) > 1:
+                model = fit_logistic(_one_hot(entries, sites), _labels(entries))
+                predictors.append(Predictor("site", None, "logistic", "label", model))
+                held_out["site"] = _one_hot(tested, sites)
+        slides = [
+            unit.keys | {"slide_id": entry.slide_id, "margin": float(margin), "bias": float(bias)}
+            for entry, margin, bias in zip(
+                tested, held_out["margin"], held_out["bias"], strict=True
+            )
+        ]
+        rows = (
+            slide | verdict
+            for predictor in predictors
+            for slide, verdict in zip(slides, predictor.rows(held_out), strict=True)
+        )
+        write_rows(folder, PREDICTIONS, rows)
+        write_rows(folder, SURVIVAL_RISKS, _risks(fitted, training, held_out, slides))
+
+
+def _fit(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
+    labels = _labels(entries)
+    yield Predictor("backbone", None, None, "label", _AS_IT_IS)
+    yield from _fit_to_fractions(inputs, "label", labels, inputs["margin"])
+    mean_vector = fit_logistic(inputs["mean_vector"], labels)
+    yield Predictor("mean_vector", None, "logistic", "label", mean_vector)
+
+    for target in entries[0].outcomes:
+        known = [i for i, entry in enumerate(entries) if entry.outcomes[target] is not None]
+        truth = np.array([entries[i].outcomes[target] for i in known], bool)
+        if truth.any() and not truth.all():
+            own = {name: rows[known] for name, rows in inputs.items()}
+            reference = fit_probability_reference(own["backbone"][:, 0], truth)
+            yield Predictor("backbone", None, None, target, reference)
+            yield from _fit_to_fractions(own, target, truth, None)
+
+
+def _fit_to_fractions(
+    inputs: Inputs, target: str, truth: np.ndarray, margins: np.ndarray | None
+) -> Iterator[Predictor]:
+    for name, (method, weighting) in _fraction_names(inputs).items():
+        for classifier, model in fit_classifiers(method, inputs[name], truth, margins).items():
+            yield Predictor(method, weighting, classifier, target, model)
+
+
+def _fraction_names(inputs: Inputs) -> dict[str, list[str]]:
+    return {name: name.split("/") for name in inputs if "/" in name}
+
+
+def _labels(entries: list[Entry]) -> np.ndarray:
+    return np.array([entry.label for entry in entries], bool)
+
+
+def _one_hot(entries: list[Entry], sites: list[str]) -> np.ndarray:
+    return np.array([[entry.site == site for site in sites] for entry in entries], float)
+
+
+def _follow_up(entries: list[Entry]) -> dict[str, dict[str, list]]:
+    return {
+        target: {
+            "time": [entry.times[target] for entry in entries],
+            "event": [entry.outcomes[target] for entry in entries],
+            "patients": [entry.patient_id for entry in entries],
+        }
+        for target in entries[0].times
+    }
+
+
+def _risks(fitted: Path, training: Inputs, held_out: Inputs, slides: list[Row]) -> Iterator[Row]:
+    for target, known in read_json(fitted / _FOLLOW_UP_FILE).items():
+        from clear_hpv_assets.evaluation.survival import cox_risks  # statsmodels is slow to load.
+
+        time, event = (np.array(known[column], float) for column in ("time", "event"))
+        for name, (method, weighting) in _fraction_names(training).items():
+            if model_class(method).has_concepts and (
+                cox := cox_risks(training[name], time, event, held_out[name], known["patients"])
+            ):
+                keys = {"method": method, "weighting": weighting, "target": target}
+                for slide, risk, high in zip(slides, cox.risk, cox.high_risk, strict=True):
+                    yield slide | keys | {"risk": float(risk), "high_risk": bool(high)}

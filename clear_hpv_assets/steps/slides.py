@@ -1,0 +1,137 @@
+"""The `slides` step: a cohort's files, matched to its table and fingerprinted."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from clear_hpv_assets.cohorts.clam_splits import learned_elsewhere
+from clear_hpv_assets.cohorts.folds import clam_files, make_folds
+from clear_hpv_assets.cohorts.roster import Entry, build_roster, refuse_shared_patients
+from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.cohorts.values import value_key
+from clear_hpv_assets.engine.files import definition_key, list_files, open_cohort
+from clear_hpv_assets.engine.history import take_over, with_missing
+from clear_hpv_assets.engine.plan import Plan
+from clear_hpv_assets.engine.previews import ROW_COUNT, Description
+from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.engine.slide import slide_row
+from clear_hpv_assets.engine.snapshot import (
+    Checkpoint,
+    Snapshot,
+    identify,
+    pinned_encoder,
+    refuse_copies,
+    save_snapshot,
+    splits_digest,
+)
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.store.fingerprints import digest, fingerprint
+from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.outputs import is_finished, writing_output
+from clear_hpv_assets.store.schemas import CLINICAL
+
+
+def run(runtime: Runtime, name: str) -> int:
+    layout = runtime.layout
+    snapshot = take_snapshot(layout, open_cohort(layout, name))
+    entries = [slide.entry for slide in snapshot.slides]
+    check_roster(layout, snapshot.cohort, entries, snapshot.positive_name)
+    if notice := take_over(layout, snapshot.cohort, {entry.slide_id for entry in entries}):
+        runtime.display.say(notice)
+    save_snapshot(layout.states / name, snapshot)
+    Plan(layout, snapshot).forget_failures(only_of_memory=True)
+    return len(entries)
+
+
+def describe(plan: Plan, fold: int) -> Description:
+    entries = [slide.entry for slide in plan.slides]
+    labels = Counter(entry.label for entry in entries)
+    return {
+        ROW_COUNT: len(entries),
+        "patients": len({entry.patient_id for entry in entries if not entry.excluded}),
+        "positive slides": labels[True],
+        "negative slides": labels[False],
+        "unlabelled slides": labels[None],
+        "rows without a file": len(plan.snapshot.unmatched_rows),
+        "preview": list(map(slide_row, plan.slides[:10])),
+        "settings": plan.cohort.model_dump(mode="json"),
+    }
+
+
+def take_snapshot(layout: Layout, cohort: Cohort) -> Snapshot:
+    """Match the cohort's files to its table, and fingerprint them."""
+    # Both keys are taken before the reading, so that a change during it is seen next time.
+    definition, listing = definition_key(cohort), list_files(cohort)
+    listing_key = listing.key()
+    roster = build_roster(cohort, list(listing.primary))
+    slides = with_missing(layout, cohort, identify(layout, roster.entries, listing))
+    refuse_copies(slides)
+    clam_folds = clam_files(cohort.clam_run) if cohort.clam_run else []
+    return Snapshot(
+        cohort=cohort,
+        definition=definition,
+        listing=listing_key,
+        slides=slides,
+        encoder=None if cohort.features else pinned_encoder(layout, cohort.encoder),
+        checkpoints={
+            fold: _checkpoint(cohort, files.checkpoint)
+            for fold, files in enumerate(clam_folds)
+            if files.checkpoint
+        },
+        clam_splits=splits_digest(cohort),
+        learned_elsewhere=learned_elsewhere(cohort, roster.entries),
+        clinical=store_clinical(layout, roster.clinical),
+        unmatched_rows=roster.unmatched_rows,
+        positive_name=roster.positive_name,
+        negative_name=roster.negative_name,
+    )
+
+
+def check_roster(layout: Layout, cohort: Cohort, entries: list[Entry], positive: str) -> None:
+    """Refuse patients that cannot be split into folds, or that the training cohort has too."""
+    if cohort.scored_by is None:
+        make_folds(cohort, entries)
+        return
+    training = open_cohort(layout, cohort.scored_by)
+    if training.features and not cohort.features:
+        raise UserError(
+            f"The cohort {training.name!r} was trained on another tool's features, so the slides "
+            f"of {cohort.name!r} cannot be embedded to match. Extract their features with that "
+            "tool, and set `features`."
+        )
+    trained_on = build_roster(training, list(list_files(training).primary))
+    if cohort.labels and value_key(positive) == value_key(trained_on.negative_name):
+        raise UserError(
+            f"The cohort {cohort.name!r} has `positive: {positive}`, which is the negative class "
+            f"of {training.name!r}, whose models score it. Give both the same positive class."
+        )
+    refuse_shared_patients(
+        cohort, entries, trained_on.entries + learned_elsewhere(training, trained_on.entries)
+    )
+
+
+def _checkpoint(cohort: Cohort, path: Path) -> Checkpoint:
+    from clear_hpv_assets.mil.clam_checkpoint import checkpoint_backbone
+
+    backbone = checkpoint_backbone(path)
+    if backbone not in cohort.backbones:
+        raise UserError(
+            f"{path} holds a {backbone} model, which the cohort {cohort.name!r} does not list. "
+            f"Set `backbones: [{backbone}]`."
+        )
+    return Checkpoint(path, digest([path], whole=True), backbone)
+
+
+def store_clinical(layout: Layout, by_slide: Mapping[str, dict[str, str | None]]) -> str:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from clear_hpv_assets.store.tables import table_file
+
+    key = fingerprint([(slide_id, list(row.items())) for slide_id, row in by_slide.items()])
+    if not is_finished(layout.output("clinical", key)):
+        rows = [{"slide_id": slide_id} | row for slide_id, row in by_slide.items()]
+        schema = pa.schema((name, pa.string()) for name in (rows[0] if rows else ["slide_id"]))
+        with writing_output(layout.output("clinical", key)) as folder:
+            pq.write_table(pa.Table.from_pylist(rows, schema), table_file(folder, CLINICAL))
+    return key

@@ -1,0 +1,113 @@
+"""The `tiles` step: each slide's tissue mask and tile table."""
+
+import hashlib
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image
+
+from clear_hpv_assets.engine.plan import Plan
+from clear_hpv_assets.engine.previews import ROW_COUNT, Description, failed_slides
+from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.engine.slide import (
+    MASK_FILE,
+    OVERVIEW_FILE,
+    TILES_FILE,
+    Content,
+    Slide,
+    TilesRecord,
+    slide_row,
+)
+from clear_hpv_assets.engine.slide_tasks import slide_task
+from clear_hpv_assets.errors import SlideError, is_a_read_error
+from clear_hpv_assets.features.files import FeatureBag, read_feature_file
+from clear_hpv_assets.slides.opening import SlideInfo, slide_info
+from clear_hpv_assets.slides.settings import TileSettings
+from clear_hpv_assets.slides.tiling import tile_slide
+from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.schemas import TILES
+from clear_hpv_assets.store.tables import write_columns
+
+
+def run(runtime: Runtime, plan: Plan) -> int:
+    settings = plan.cohort.tiles
+    tasks = {
+        slide.tiles_folder: slide_task(slide, slide.tiles_folder, partial(_tile, slide, settings))
+        for slide in plan.slides
+        if slide.tiles_folder and slide.needs_tiles
+    }
+    return runtime.run("Finding tiles", list(tasks.values()))
+
+
+def describe(plan: Plan, fold: int) -> Description:
+    rows = [slide_row(slide) for slide in plan.slides if slide.tiles and not slide.failure]
+    return {ROW_COUNT: sum(row["n_tiles"] for row in rows), "preview": rows[:10]} | failed_slides(
+        plan
+    )
+
+
+def read_positions(tiles_folder: Path) -> tuple[np.ndarray, int]:
+    """The (N, 2) top-left corners, and the edge length."""
+    with pq.ParquetFile(tiles_folder / TILES_FILE) as file:
+        tiles = file.read()
+    return np.column_stack([tiles["x"], tiles["y"]]), tiles["size"][0].as_py()
+
+
+def read_features(
+    features: Content, slide: Content | None, settings: TileSettings
+) -> tuple[FeatureBag, SlideInfo | None]:
+    try:
+        info = slide_info(slide.source.path, settings.assume_mpp) if slide else None
+    except SlideError as error:
+        if is_a_read_error(error):
+            raise
+        info = None  # The features serve without pictures.
+    return read_feature_file(features.source, info.mpp if info else None), info
+
+
+def _tile(slide: Slide, settings: TileSettings, folder: Path) -> TilesRecord:
+    if slide.features:
+        return _take_positions(slide.features, slide.scan, settings, folder)
+    scan = slide.contents[0]
+    tiling = tile_slide(scan.source.path, settings)
+    _write_tiles(folder, len(tiling.xy), tiling.xy, tiling.size)
+    Image.fromarray(tiling.overview).save(folder / OVERVIEW_FILE, quality=88)
+    Image.fromarray(tiling.mask).save(folder / MASK_FILE)
+    positions = hashlib.sha256(tiling.xy.astype("<i4").tobytes()).hexdigest()
+    return TilesRecord(
+        n_tiles=len(tiling.xy),
+        grid=fingerprint(scan.digest, positions, tiling.size),
+        info=asdict(tiling.info),
+        focus=tiling.focus,
+        ink=tiling.ink,
+        n_inked=tiling.n_ink,
+        n_blurred=tiling.n_blurred,
+    )
+
+
+def _take_positions(
+    features: Content, slide: Content | None, settings: TileSettings, folder: Path
+) -> TilesRecord:
+    bag, info = read_features(features, slide, settings)
+    if slide and info and bag.xy is not None and (bag.xy >= (info.width, info.height)).any():
+        raise SlideError(
+            f"{features.source.path} has tiles outside {slide.source.path}, so it was made from "
+            "another scan. Extract its features again, or remove that slide."
+        )
+    _write_tiles(folder, len(bag.features), bag.xy, bag.size)
+    return TilesRecord(
+        n_tiles=len(bag.features),
+        grid=features.digest,
+        info=asdict(info) if info else None,
+        has_positions=bag.xy is not None and bag.size is not None,
+        extractor=bag.extractor,
+        tile_um=bag.tile_um,
+    )
+
+
+def _write_tiles(folder: Path, count: int, xy: np.ndarray | None, size: int | None) -> None:
+    x, y = xy.T if xy is not None else ([None] * count,) * 2
+    write_columns(folder, TILES, {"tile": np.arange(count), "x": x, "y": y, "size": [size] * count})
