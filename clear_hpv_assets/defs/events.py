@@ -1,6 +1,7 @@
 """What Dagster is told of one partition of a step: its data version, metadata and checks."""
 
 import base64
+import re
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,7 @@ def verdict(step: Step, check: Check, need: Need | None = None) -> dg.AssetCheck
         passed=lag is None,
         check_name=check.name.lower(),
         asset_key=step.name,
-        description=lag and f"Out of date: {lag}",
+        description=lag and _as_text(f"Out of date: {lag}"),
     )
 
 
@@ -80,7 +81,7 @@ def refusal(step: Step, error: CheckError) -> dg.AssetCheckResult:
         passed=False,
         check_name=error.check.name.lower(),
         asset_key=step.name,
-        description=str(error),
+        description=_as_text(str(error)),
         metadata={"offenders": _value([{"offender": each} for each in error.offenders])},
     )
 
@@ -103,6 +104,11 @@ def evaluation(
         blocking=Check[str(result.check_name).upper()].stops_the_run,
         partition=partition,
     )
+
+
+def _as_text(message: str) -> str:
+    """A description is shown as Markdown, and may quote a file's name."""
+    return re.sub(r"[\\\[\]<>*_]", r"\\\g<0>", message)
 
 
 def _value(value: Any) -> Any:

@@ -1,9 +1,9 @@
 """Stream a slide's tiles through an encoder."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from clear_hpv_assets.errors import SlideError
 from clear_hpv_assets.features.settings import Network
-from clear_hpv_assets.features.tuning import tune
+from clear_hpv_assets.features.tuning import compile_blocks, tune
 from clear_hpv_assets.slides.reader import read_tiles
 
 _CPU_BATCH = 8
@@ -35,6 +35,10 @@ class LoadedEncoder:
         # Repeated along a row of pixels: broadcasting over three channels is six times slower.
         self._mean = 255 * torch.tensor(network.mean, device=device).repeat(network.input_px)
         self._std = 255 * torch.tensor(network.std, device=device).repeat(network.input_px)
+        self._is_compiled = False
+        if self.on_gpu:
+            blank = np.zeros((self.batch_size, network.resize_px, network.resize_px, 3), np.uint8)
+            self._is_compiled = compile_blocks(self._module, lambda: self.embed(blank))
 
     def embed(self, tiles: np.ndarray) -> np.ndarray:
         """float16 (B, width) for uint8 (B, resize_px, resize_px, 3). Overflow shows as infinity."""
@@ -54,12 +58,15 @@ class LoadedEncoder:
             torch.autocast("cuda", self._precision) if self.on_gpu else nullcontext(),
         ):
             pixels = staged.to(self.device, non_blocking=True)
+            if self._is_compiled and (lacking := -len(pixels) % self.batch_size):
+                # A slide's last batch is filled up, since each size would be compiled anew.
+                pixels = torch.cat([pixels, pixels[:1].expand(lacking, -1, -1, -1)])
             rows = pixels.flatten(2).float().sub_(self._mean).div_(self._std)
             output = self._module(rows.view(pixels.shape).permute(0, 3, 1, 2))
             if self.network.pooling == "class_and_mean":
                 patches = output[:, self._module.num_prefix_tokens :]
                 output = torch.cat([output[:, 0], patches.mean(dim=1)], dim=1)
-            embeddings = output.half().to("cpu", non_blocking=True)
+            embeddings = output[: len(staged)].half().to("cpu", non_blocking=True)
         if not self.on_gpu:
             return embeddings.numpy
         copied = torch.cuda.Event(blocking=True)
@@ -91,19 +98,20 @@ def embed_slide(
         path, xy, size, network.resize_px, loaded.batch_size, network.interpolation, threads
     )
     done = 0
-    for embeddings in _pipelined(loaded, tiles):
-        finite = np.isfinite(embeddings).all(axis=1)
-        if not finite.all():
-            x, y = xy[done + finite.argmin()]
-            raise SlideError(
-                f"{path}: the embedding of the tile at ({x}, {y}) is NaN, or beyond the 65,504 "
-                "that float16 can store. Check the encoder's weights, or choose another encoder."
-            )
-        done += len(embeddings)
-        yield embeddings
+    with closing(_pipelined(loaded, tiles)) as batches:  # Or an error would leave its thread.
+        for embeddings in batches:
+            finite = np.isfinite(embeddings).all(axis=1)
+            if not finite.all():
+                x, y = xy[done + finite.argmin()]
+                raise SlideError(
+                    f"{path}: the embedding of the tile at ({x}, {y}) is NaN, or beyond the 65,504 "
+                    "that float16 can store. Check the encoder's weights, or choose another one."
+                )
+            done += len(embeddings)
+            yield embeddings
 
 
-def _pipelined(loaded: LoadedEncoder, tiles: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+def _pipelined(loaded: LoadedEncoder, tiles: Iterator[np.ndarray]) -> Generator[np.ndarray]:
     """While one batch is computed, the next waits on the device and a third is being read."""
     batches = map(loaded.stage, tiles)
     with ThreadPoolExecutor(1, "read-tiles") as reader:

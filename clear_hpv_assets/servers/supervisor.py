@@ -107,7 +107,8 @@ def _token() -> str:
 def _page_of_runs(layout: Layout) -> str:
     """An experiment's own page, or the front one, would open on tracing."""
     latest = open_registry(layout).search_experiments(filter_string="name != 'Default'")
-    return f"#/experiments/{latest[0].experiment_id}/runs" if latest else "#/experiments"
+    page = f"/{latest[0].experiment_id}/runs" if latest else ""
+    return f"#/experiments{page}?workflowType=machine_learning"
 
 
 def _listen(port: int, option: str) -> socket.socket:

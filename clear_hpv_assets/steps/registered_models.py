@@ -135,7 +135,7 @@ def _version(
         [experiment_id], f"tags.{_TAG} = '{tags[_TAG]}' AND attributes.status = 'RUNNING'"
     ):
         client.set_terminated(unfinished.info.run_id, "KILLED")
-    title = f"{unit}, {len(plan.embedded)} slides, results {plan.folder(graph.METRICS).name[:6]}"
+    title = f"{plan.folder(graph.METRICS).name[:6]}: {unit}, {len(plan.embedded)} slides"
     run = client.create_run(experiment_id, tags=tags, run_name=title).info
     client.log_batch(run.run_id, list(_metrics(plan, unit, metrics)), list(_settings(plan, unit)))
     with tempfile.TemporaryDirectory() as scratch:

@@ -11,12 +11,22 @@ from types import SimpleNamespace
 import dagster as dg
 import psutil
 import pytest
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import sync_playwright
 
 from clear_hpv_assets import Study
-from clear_hpv_assets.defs.runner import instance_ref
+from clear_hpv_assets.defs.runner import instance_ref, open_instance
 from tests.acceptance.processes import answers, family, free_port, is_alive, running, wait_for
-from tests.studies import COMMAND, stored, values, write_slide_cohort
+from tests.studies import (
+    COMMAND,
+    QUICK,
+    edit_cohort_file,
+    stored,
+    values,
+    write_bags,
+    write_cohort_file,
+    write_slide_cohort,
+)
 
 pytestmark = pytest.mark.slow
 TOKEN = "0123456789abcdef"
@@ -91,6 +101,110 @@ def materialize_all(page, servers):
     dialog.get_by_role("button", name="All", exact=True).click()
     dialog.get_by_role("button", name="Launch backfill").click()
     dialog.wait_for(state="hidden")
+
+
+def toggle_sensor(page, servers):
+    page.goto(f"{servers.dagster}/locations/clear_hpv/sensors/changed_cohorts")
+    with page.expect_response(lambda reply: "Sensor" in reply.url and "=St" in reply.url):
+        page.locator("label:has(input[type=checkbox])").first.click()
+
+
+def launch(page, servers, asset, partition):
+    page.goto(f"{servers.dagster}/assets/{asset}?view=partitions&partition={partition}")
+    page.get_by_role("button", name="Materialize").first.click()
+    page.get_by_role("dialog").get_by_role("button", name="Launch 1 run").click()
+    page.get_by_role("dialog").wait_for(state="hidden")
+
+
+def shows(page, address, *texts, tab=None):
+    """Waits until the page has all of these texts, loading it again now and then."""
+
+    def has_them():
+        page.goto("about:blank")
+        page.goto(address)
+        if tab:
+            page.get_by_role("tab", name=tab).last.click()
+        with suppress(PlaywrightTimeout):
+            return all(
+                page.get_by_text(text).first.wait_for(timeout=8000) is None for text in texts
+            )
+        return False
+
+    wait_for(has_them, 90)
+
+
+def test_the_browser_shows_what_is_true(tmp_path):
+    root = tmp_path / "study [2027]"
+    (root / "cohorts").mkdir(parents=True)
+    study = Study(root)
+    with ui(root) as servers, browsing(servers) as page:
+        settings = page.evaluate("document.getElementById('initialization-data').text")
+        assert json.loads(settings)["telemetryEnabled"] is False
+        # MLflow's page is another origin, and the browser sends it the cookie too.
+        assert page.goto(servers.mlflow).status == 200
+        with page.expect_response(f"{servers.dagster}/graphql*") as reply:
+            page.evaluate(f"location = '{servers.dagster}/graphql?query={{version}}'")
+        assert reply.value.status == 403
+        page.wait_for_url("**/graphql*")
+
+        # An external cohort that sorts first, cohorts of 2 and 3 folds, and the sensor on.
+        toggle_sensor(page, servers)
+        external = write_bags(root, "external", range(100, 104)) | {"scored_by": "train"}
+        write_cohort_file(root, "external", external)
+        write_cohort_file(
+            root, "train", write_bags(root, "train", range(12)) | QUICK | {"folds": 2}
+        )
+        write_cohort_file(root, "wide", write_bags(root, "wide", range(200, 212)) | QUICK)
+        with open_instance(study.layout):
+            materialize_all(page, servers)
+        toggle_sensor(page, servers)
+        wait_for(lambda: not any(each.to_do for each in study.status()), 900, pause=5)
+        ended = wait_for_runs(study, 9)
+        assert [(r.is_success, "dagster/backfill" in r.tags) for r in ended] == [(True, True)] * 9
+
+        assets = f"{servers.dagster}/assets"
+        fold = f"{assets}/concept_fractions?view=partitions&partition=train%7C1"
+        shows(page, fold, "Materialized (7)", "Missing (2)", "Failed (0)")
+        page.get_by_text(str(6 * 3 * 2 * 4), exact=True).wait_for()
+        for asset, link, text in [
+            ("report", "/reports/train/index.html", "The model tells HPV+ from HPV-"),
+            ("registered_models", "train-clam-fold1/versions/1", "current"),
+        ]:
+            page.goto(f"{assets}/{asset}?view=partitions&partition=train")
+            with page.expect_popup() as opened:
+                page.get_by_role("link", name=link).click()
+            opened.value.get_by_text(text).first.wait_for()
+            opened.value.close()
+
+        # A typo is one message, and its red goes when it is undone.
+        file = root / "cohorts/wide.yaml"
+        file.write_text(file.read_text() + "fodls: 3\n")
+        shows(page, f"{servers.dagster}/runs/{wait_for_runs(study, 10)[-1].run_id}", "is no key")
+        assert "Stack Trace" not in page.inner_text("body")
+        shows(page, f"{assets}/slides?view=partitions", "Failed (1)")
+        file.write_text(file.read_text().replace("fodls: 3\n", ""))
+        shows(page, f"{assets}/slides?view=partitions", "Failed (0)", "Materialized (3)")
+
+        # A run that is cancelled stays so, and its cohort and the external one are out of date.
+        endless = QUICK["training"] | {"min_epochs": 10**6, "max_epochs": 10**6}
+        edit_cohort_file(root, "train", training=endless)
+        wait_for(lambda: [r.status.value for r in runs(study)[11:]] == ["STARTED"], pause=2)
+        page.goto(f"{servers.dagster}/runs/{runs(study)[-1].run_id}")
+        page.get_by_text("Training.").first.wait_for()
+        page.get_by_role("button", name="Terminate").click()
+        page.get_by_role("dialog").get_by_role("button", name="Terminate").click()
+        assert wait_for_runs(study, 12)[-1].status.value == "CANCELED"
+        sensor = f"{servers.dagster}/locations/clear_hpv/sensors/changed_cohorts"
+        shows(page, sensor, "Its last run was cancelled", "external waits for train")
+        shows(page, f"{assets}/metrics?view=checks", "Failed (2)", "Passed (1)", tab="Partitions")
+
+        # One fold is not computed from a cohort file that has changed since it was read.
+        toggle_sensor(page, servers)
+        edit_cohort_file(root, "wide", concepts={"k": 6})
+        launch(page, servers, "concept_centroids", "wide%7C1")
+        refused = wait_for_runs(study, 13)[-1]
+        shows(page, f"{servers.dagster}/runs/{refused.run_id}", "Materialize from `slides` on")
+        assert len(runs(study)) == 13
 
 
 def test_a_dropped_cohort_file_and_a_new_slide_need_no_click(tmp_path):
