@@ -54,9 +54,11 @@ def check_no_copies(plan: Plan) -> None:
 
 
 def check_one_encoder(plan: Plan) -> None:
-    """Where a file does not name its encoder, its values must show that it is the others'."""
-    plans = [plan, plan.scoring_model] if plan.scoring_model else [plan]
-    slides = [slide for each in plans for slide in each.embedded.values()]
+    """Where a file does not name its encoder, its values must show that it is the others'.
+
+    A whole external cohort that is unlike the training cohort is left to the unfamiliar flag.
+    """
+    slides = list(plan.embedded.values())
     unnamed = any(slide.features and not slide.tiles.extractor for slide in slides)
     if not unnamed or plan.cohort.features_are_from_one_encoder:
         return
@@ -65,7 +67,7 @@ def check_one_encoder(plan: Plan) -> None:
         return
     sides = [[s.id for s, own in zip(slides, side, strict=True) if own] for side in (group, ~group)]
     raise CheckError(
-        f"The feature files of {' and '.join(repr(each.cohort.name) for each in plans)} fall into "
+        f"The feature files of {plan.cohort.name!r} fall into "
         "two groups that share no feature space, as those of two encoders do: "
         f"{len(sides[0])} slides ({listing(sides[0])}) and {len(sides[1])} "
         f"({listing(sides[1], 3)}). A model would tell the groups apart, not the tissue. Extract "

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from clear_hpv_assets.errors import SlideError
 from clear_hpv_assets.features.settings import Network
-from clear_hpv_assets.features.tuning import compile_blocks, tune
+from clear_hpv_assets.features.tuning import tune
 from clear_hpv_assets.slides.reader import read_tiles
 
 _CPU_BATCH = 8
@@ -35,10 +35,6 @@ class LoadedEncoder:
         # Repeated along a row of pixels: broadcasting over three channels is six times slower.
         self._mean = 255 * torch.tensor(network.mean, device=device).repeat(network.input_px)
         self._std = 255 * torch.tensor(network.std, device=device).repeat(network.input_px)
-        self._is_compiled = False
-        if self.on_gpu:
-            blank = np.zeros((self.batch_size, network.resize_px, network.resize_px, 3), np.uint8)
-            self._is_compiled = compile_blocks(self._module, lambda: self.embed(blank))
 
     def embed(self, tiles: np.ndarray) -> np.ndarray:
         """float16 (B, width) for uint8 (B, resize_px, resize_px, 3). Overflow shows as infinity."""
@@ -58,15 +54,12 @@ class LoadedEncoder:
             torch.autocast("cuda", self._precision) if self.on_gpu else nullcontext(),
         ):
             pixels = staged.to(self.device, non_blocking=True)
-            if self._is_compiled and (lacking := -len(pixels) % self.batch_size):
-                # A slide's last batch is filled up, since each size would be compiled anew.
-                pixels = torch.cat([pixels, pixels[:1].expand(lacking, -1, -1, -1)])
             rows = pixels.flatten(2).float().sub_(self._mean).div_(self._std)
             output = self._module(rows.view(pixels.shape).permute(0, 3, 1, 2))
             if self.network.pooling == "class_and_mean":
                 patches = output[:, self._module.num_prefix_tokens :]
                 output = torch.cat([output[:, 0], patches.mean(dim=1)], dim=1)
-            embeddings = output[: len(staged)].half().to("cpu", non_blocking=True)
+            embeddings = output.half().to("cpu", non_blocking=True)
         if not self.on_gpu:
             return embeddings.numpy
         copied = torch.cuda.Event(blocking=True)

@@ -1,17 +1,11 @@
-"""Rewrite a frozen network so that it gives the same embeddings sooner."""
+"""Rewrite a frozen network so that it gives the same embeddings sooner. Nothing is compiled."""
 
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import torch
-from timm.models import ResNet, VisionTransformer
+from timm.models import ResNet
 from torch import nn
-from torch._dynamo.exc import TorchDynamoException
 from torch.nn.utils import fuse_conv_bn_eval
-
-_LEAST_COMPILED_WIDTH = 768
-"""A narrower transformer waits for the slide reader as it is."""
 
 
 def tune(module: nn.Module, device: torch.device, precision: torch.dtype) -> nn.Module:
@@ -25,23 +19,6 @@ def tune(module: nn.Module, device: torch.device, precision: torch.dtype) -> nn.
         if type(layer) is nn.Conv2d:
             layer.weight.data = layer.weight.contiguous(memory_format=torch.channels_last)
     return module.to(device)
-
-
-def compile_blocks(module: nn.Module, try_out: Callable[[], object]) -> bool:
-    """Compile a large transformer for batches of one size, and say whether that was done.
-
-    On a GPU that takes seconds, and saves a fifth of the time. It needs a C compiler.
-    """
-    if type(module) is not VisionTransformer or module.embed_dim < _LEAST_COMPILED_WIDTH:
-        return False
-    blocks = module.blocks
-    compiled: list[Any] = [torch.compile(block, dynamic=False) for block in blocks]
-    module.blocks = nn.Sequential(*compiled)
-    try:
-        try_out()
-    except TorchDynamoException:
-        module.blocks = blocks
-    return module.blocks is not blocks
 
 
 def _fold_batch_norms(resnet: ResNet) -> None:

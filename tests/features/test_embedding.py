@@ -147,14 +147,3 @@ def test_weights_halved_for_a_gpu_run_under_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         output = tuned(x)
     assert cosines(output, plain(x)).min() > 0.999
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="It takes a CUDA device.")
-def test_a_compiled_transformer_gives_the_cpu_s_embeddings_for_any_batch():
-    network = Network(architecture="vit_base_patch16_224", arguments={"depth": 2})
-    module = build(network, "cpu")
-    on_gpu = LoadedEncoder(network, copy.deepcopy(module), torch.device("cuda"))
-    tiles = np.random.default_rng(0).integers(256, size=(5, 224, 224, 3), dtype=np.uint8)
-    expected = LoadedEncoder(network, module, torch.device("cpu")).embed(tiles)
-    for count in (5, 1):
-        np.testing.assert_allclose(on_gpu.embed(tiles[:count]), expected[:count], atol=0.02)

@@ -57,14 +57,15 @@ def test_two_encoders_in_one_folder_stop_the_run(study):
         UserError, match=r"share no feature space.* 7 slides \(s000, .*s006\) and 17"
     ):
         study.run("train")
+    edit_cohort_file(study.layout.root, "train", features_are_from_one_encoder=True)
+    assert set(study.run("train").cohort) == {"train"}
 
 
-def test_an_external_cohort_of_another_encoder_is_refused_unless_vouched_for(study):
+def test_an_external_cohort_of_another_encoder_is_flagged_as_unfamiliar(study):
     by_another_encoder(study.layout.root.glob("data/external/*.pt"))
-    with pytest.raises(UserError, match=r"'external' and 'train' .* 8 slides \(s100"):
-        study.run()
-    edit_cohort_file(study.layout.root, "external", features_are_from_one_encoder=True)
-    assert set(study.run("external").cohort) == {"train", "external"}
+    study.run()
+    flags = study.sql("SELECT unfamiliar FROM familiarity WHERE cohort = 'external'").unfamiliar
+    assert flags.mean() > 0.9
 
 
 def test_stray_and_oversized_files_fail_alone(study):
