@@ -120,7 +120,7 @@ def _specs(steps: Sequence[Step], partitions: dg.PartitionsDefinition) -> dict[s
     assets = [
         dg.AssetSpec(
             step.name,
-            deps=[_dependency(step, each) for each in step.inputs],
+            deps=[each.name for each in step.inputs],
             description=step.description,
             metadata=_schema(step),
             group_name=step.stage.group,
@@ -143,12 +143,6 @@ def _specs(steps: Sequence[Step], partitions: dg.PartitionsDefinition) -> dict[s
         for check in step.checks
     ]
     return {"specs": assets, "check_specs": checks}
-
-
-def _dependency(step: Step, source: Step) -> dg.AssetDep:
-    # Unless it is told that fold follows fold, a backfill starts a run for each asset.
-    mapping = dg.IdentityPartitionMapping() if source.stage is step.stage else None
-    return dg.AssetDep(source.name, partition_mapping=mapping)
 
 
 def _schema(step: Step) -> dict[str, Any]:

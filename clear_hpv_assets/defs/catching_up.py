@@ -25,7 +25,9 @@ def catch_up(instance: dg.DagsterInstance, layout: Layout, name: str, need: Need
         if plan and step in current:
             _show_as_stored(instance, plan, step)
         if Check.UP_TO_DATE in step.checks:
-            _show_if_outdated(instance, step, partition_key(name), need)
+            # Dagster's own mark for that is never shown on a partition, hence a check.
+            verdict = events.verdict(step, Check.UP_TO_DATE, need)
+            _show_verdict(instance, step, partition_key(name), verdict)
     if need is None:
         layout.unsettled(name).unlink(missing_ok=True)
 
@@ -44,13 +46,20 @@ def _show_as_stored(instance: dg.DagsterInstance, plan: Plan, step: Step) -> Non
         has_failed = (statuses or {}).get(key) is AssetPartitionStatus.FAILED
         if has_failed or shown != dg.DataVersion(data_version(plan, step, fold)):
             instance.report_runless_asset_event(events.materialization(instance, plan, step, fold))
+    # A run that failed early leaves red the checks that it never reached. What is stored passed.
+    for check in set(step.checks) - {Check.UP_TO_DATE}:
+        for shown_check in instance.event_log_storage.get_asset_check_partition_info(
+            [dg.AssetCheckKey(dg.AssetKey(step.name), check.name.lower())],
+            partition_keys=[*keys.values()],
+        ):
+            if shown_check.latest_execution_status is AssetCheckExecutionRecordStatus.PLANNED:
+                key = str(shown_check.partition_key)
+                _show_verdict(instance, step, key, events.verdict(step, check))
 
 
-def _show_if_outdated(
-    instance: dg.DagsterInstance, step: Step, key: str, need: Need | None
+def _show_verdict(
+    instance: dg.DagsterInstance, step: Step, key: str, result: dg.AssetCheckResult
 ) -> None:
-    """Dagster's own mark for that is never shown on a partition, hence a check."""
-    result = events.verdict(step, Check.UP_TO_DATE, need)
     check = dg.AssetCheckKey(dg.AssetKey(step.name), str(result.check_name))
     wanted = AssetCheckExecutionRecordStatus["SUCCEEDED" if result.passed else "FAILED"]
     shown = instance.event_log_storage.get_asset_check_partition_info([check], partition_keys=[key])
@@ -58,6 +67,7 @@ def _show_if_outdated(
     if events.latest(instance, step, key) and not is_shown:
         # Its table has room for one result a partition that no run gave.
         earlier = {"asset_key": check.asset_key.to_string(), "partition": key, "run_id": ""}
+        earlier["check_name"] = check.name
         with cast(SqlEventLogStorage, instance.event_log_storage).index_connection() as database:
             database.execute(AssetCheckExecutionsTable.delete().filter_by(**earlier))
         instance.report_runless_asset_event(events.evaluation(instance, step, key, result))

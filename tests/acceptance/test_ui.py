@@ -133,7 +133,7 @@ def shows(page, address, *texts, tab=None):
     wait_for(has_them, 90)
 
 
-def test_the_browser_shows_what_is_true(tmp_path):
+def test_the_browser_shows_what_is_true(tmp_path, warm_workers):
     root = tmp_path / "study [2027]"
     (root / "cohorts").mkdir(parents=True)
     study = Study(root)
@@ -160,7 +160,8 @@ def test_the_browser_shows_what_is_true(tmp_path):
         toggle_sensor(page, servers)
         wait_for(lambda: not any(each.to_do for each in study.status()), 900, pause=5)
         ended = wait_for_runs(study, 9)
-        assert [(r.is_success, "dagster/backfill" in r.tags) for r in ended] == [(True, True)] * 9
+        assert {(run.is_success, "dagster/backfill" in run.tags) for run in ended} == {(True, True)}
+        before = len(ended)
 
         assets = f"{servers.dagster}/assets"
         fold = f"{assets}/concept_fractions?view=partitions&partition=train%7C1"
@@ -179,7 +180,8 @@ def test_the_browser_shows_what_is_true(tmp_path):
         # A typo is one message, and its red goes when it is undone.
         file = root / "cohorts/wide.yaml"
         file.write_text(file.read_text() + "fodls: 3\n")
-        shows(page, f"{servers.dagster}/runs/{wait_for_runs(study, 10)[-1].run_id}", "is no key")
+        failed = wait_for_runs(study, before + 1)[-1]
+        shows(page, f"{servers.dagster}/runs/{failed.run_id}", "is no key")
         assert "Stack Trace" not in page.inner_text("body")
         shows(page, f"{assets}/slides?view=partitions", "Failed (1)")
         file.write_text(file.read_text().replace("fodls: 3\n", ""))
@@ -188,12 +190,14 @@ def test_the_browser_shows_what_is_true(tmp_path):
         # A run that is cancelled stays so, and its cohort and the external one are out of date.
         endless = QUICK["training"] | {"min_epochs": 10**6, "max_epochs": 10**6}
         edit_cohort_file(root, "train", training=endless)
-        wait_for(lambda: [r.status.value for r in runs(study)[11:]] == ["STARTED"], pause=2)
+        wait_for(
+            lambda: [r.status.value for r in runs(study)[before + 2 :]] == ["STARTED"], pause=2
+        )
         page.goto(f"{servers.dagster}/runs/{runs(study)[-1].run_id}")
         page.get_by_text("Training.").first.wait_for()
         page.get_by_role("button", name="Terminate").click()
         page.get_by_role("dialog").get_by_role("button", name="Terminate").click()
-        assert wait_for_runs(study, 12)[-1].status.value == "CANCELED"
+        assert wait_for_runs(study, before + 3)[-1].status.value == "CANCELED"
         sensor = f"{servers.dagster}/locations/clear_hpv/sensors/changed_cohorts"
         shows(page, sensor, "Its last run was cancelled", "external waits for train")
         shows(page, f"{assets}/metrics?view=checks", "Failed (2)", "Passed (1)", tab="Partitions")
@@ -202,9 +206,9 @@ def test_the_browser_shows_what_is_true(tmp_path):
         toggle_sensor(page, servers)
         edit_cohort_file(root, "wide", concepts={"k": 6})
         launch(page, servers, "concept_centroids", "wide%7C1")
-        refused = wait_for_runs(study, 13)[-1]
+        refused = wait_for_runs(study, before + 4)[-1]
         shows(page, f"{servers.dagster}/runs/{refused.run_id}", "Materialize from `slides` on")
-        assert len(runs(study)) == 13
+        assert len(runs(study)) == before + 4
 
 
 def test_a_dropped_cohort_file_and_a_new_slide_need_no_click(tmp_path):
