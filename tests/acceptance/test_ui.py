@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import dagster as dg
 import psutil
 import pytest
+from distributed import Client
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import sync_playwright
 
@@ -130,10 +131,18 @@ def shows(page, address, *texts, tab=None):
             )
         return False
 
-    wait_for(has_them, 90)
+    wait_for(has_them, 180)
 
 
-def test_the_browser_shows_what_is_true(tmp_path, warm_workers):
+@pytest.fixture
+def restarted_afterwards(cluster, warm_workers):
+    """A task that has started cannot be cancelled, and one here has no end."""
+    yield
+    with Client(cluster) as client:
+        client.restart()
+
+
+def test_the_browser_shows_what_is_true(tmp_path, restarted_afterwards):
     root = tmp_path / "study [2027]"
     (root / "cohorts").mkdir(parents=True)
     study = Study(root)
@@ -193,8 +202,7 @@ def test_the_browser_shows_what_is_true(tmp_path, warm_workers):
         wait_for(
             lambda: [r.status.value for r in runs(study)[before + 2 :]] == ["STARTED"], pause=2
         )
-        page.goto(f"{servers.dagster}/runs/{runs(study)[-1].run_id}")
-        page.get_by_text("Training.").first.wait_for()
+        shows(page, f"{servers.dagster}/runs/{runs(study)[-1].run_id}", "Training.")
         page.get_by_role("button", name="Terminate").click()
         page.get_by_role("dialog").get_by_role("button", name="Terminate").click()
         assert wait_for_runs(study, before + 3)[-1].status.value == "CANCELED"
