@@ -124,7 +124,7 @@ def shows(page, address, *texts, tab=None):
         page.goto("about:blank")
         page.goto(address)
         if tab:
-            page.get_by_role("tab", name=tab).last.click()
+            page.get_by_role("tab", name=tab).nth(1).click()  # The first is the asset's own.
         with suppress(PlaywrightTimeout):
             return all(
                 page.get_by_text(text).first.wait_for(timeout=8000) is None for text in texts
