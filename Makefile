@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow lint bench docs
+.PHONY: install demo test test-slow test-crashes lint bench docs
 
 install: $(INSTALLED)
 
@@ -20,7 +20,10 @@ test: $(INSTALLED)
 	$(BIN)/pytest -m 'not slow'
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow --durations 15
+	$(BIN)/pytest -m slow --durations 15 --ignore tests/acceptance/test_crashes.py
+
+test-crashes: $(INSTALLED)
+	$(BIN)/pytest tests/acceptance/test_crashes.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
