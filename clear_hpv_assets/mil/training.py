@@ -131,6 +131,10 @@ def _epochs(
             loss = model.loss(h, pooled, classes[slide])
             optimiser.zero_grad()
             loss.backward()
+            # The other class's instance head takes no part, but its momentum and decay go on.
+            for parameter in model.parameters():
+                if parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
             optimiser.step()
             samplers[slide].remember(pooled.log_attention)
             total += loss.detach()
