@@ -2,12 +2,13 @@
 
 import pandas as pd
 import pytest
-from benchmarks.concept_quality import clam_folds, measure, tcga_cohorts
+
+from tests.concepts.real_folds import clam_folds, measure, paper_cohort
 
 
 @pytest.mark.slow
 def test_concepts_are_stable_faithful_and_wary(real_data, tmp_path):
-    paper = next(tcga_cohorts(real_data))
+    paper = paper_cohort(real_data)
     folds = clam_folds(paper, real_data / "tcga/clam_run")
     rows = pd.DataFrame(measure(paper, folds, ["aw_h", "evidence_h"], 0, tmp_path))
     mean = rows.groupby([0, 1])[2].mean()
