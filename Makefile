@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slow test-crashes lint bench docs
+.PHONY: install demo test test-slow test-ui test-crashes lint bench docs
 
 install: $(INSTALLED)
 
@@ -20,7 +20,11 @@ test: $(INSTALLED)
 	$(BIN)/pytest -m 'not slow'
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -m slow --durations 15 --ignore tests/acceptance/test_crashes.py
+	$(BIN)/pytest -m slow --durations 15 --ignore tests/acceptance/test_ui.py \
+		--ignore tests/acceptance/test_crashes.py
+
+test-ui: $(INSTALLED)
+	$(BIN)/pytest tests/acceptance/test_ui.py
 
 test-crashes: $(INSTALLED)
 	$(BIN)/pytest tests/acceptance/test_crashes.py
