@@ -6,11 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from clear_hpv_assets.concepts.estimator import ConceptDiscovery
     from clear_hpv_assets.errors import UserError
+    from clear_hpv_assets.exported import Model
     from clear_hpv_assets.study import Study
 
-__all__ = ["ConceptDiscovery", "Study", "UserError"]
+__all__ = ["ConceptDiscovery", "Model", "Study", "UserError"]
 
-_HOMES = {"ConceptDiscovery": "concepts.estimator", "Study": "study", "UserError": "errors"}
+_HOMES = {
+    "ConceptDiscovery": "concepts.estimator",
+    "Model": "exported",
+    "Study": "study",
+    "UserError": "errors",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,11 +20,13 @@ from clear_hpv_assets.concepts.model import Assignment, ConceptModel
 from clear_hpv_assets.concepts.states import TileStates
 from clear_hpv_assets.mil import weights
 from clear_hpv_assets.mil.backbone import Backbone
-from clear_hpv_assets.mil.inference import SlideOutput, contributions, infer, project_tiles
+from clear_hpv_assets.mil.inference import SlideOutput, contributions, infer
 
 WEIGHTS_FILE = "backbone.safetensors"
 CONCEPTS_FILE = "concepts.safetensors"
+REFITS_FILE = "refits.safetensors"
 PREDICTORS_FILE = "predictors.json"
+HAZARDS_FILE = "hazards.json"
 INPUTS_FILE = "inputs.npz"
 
 Inputs = dict[str, np.ndarray]
@@ -55,15 +57,17 @@ class Predictor:
         return [keys | {"score": s, "cutoff": cutoff, "predicted": s > cutoff} for s in scores]
 
 
-def save_predictors(folder: Path, predictors: Iterable[Predictor]) -> None:
+def save_predictors(
+    folder: Path, predictors: Iterable[Predictor], name: str = PREDICTORS_FILE
+) -> None:
     records = [vars(each) | {"model": each.model.to_dict()} for each in predictors]
-    (folder / PREDICTORS_FILE).write_text(json.dumps(records))
+    (folder / name).write_text(json.dumps(records))
 
 
-def load_predictors(folder: Path) -> list[Predictor]:
+def load_predictors(folder: Path, name: str = PREDICTORS_FILE) -> list[Predictor]:
     return [
         Predictor(**record | {"model": LinearClassifier.from_dict(record["model"])})
-        for record in json.loads((folder / PREDICTORS_FILE).read_text())
+        for record in json.loads((folder / name).read_text())
     ]
 
 
@@ -76,21 +80,25 @@ def load_inputs(folder: Path) -> Inputs:
         return dict(arrays)
 
 
-def save_concepts(folder: Path, models: Iterable[ConceptModel]) -> None:
-    arrays = {f"{m.method}/{name}": array for m in models for name, array in m.to_arrays().items()}
-    (folder / CONCEPTS_FILE).write_bytes(safetensors.numpy.save(arrays))
+def save_concepts(folder: Path, models: Iterable[ConceptModel], name: str = CONCEPTS_FILE) -> None:
+    arrays = {f"{m.method}/{key}": array for m in models for key, array in m.to_arrays().items()}
+    (folder / name).write_bytes(safetensors.numpy.save(arrays))
 
 
-def load_concepts(folder: Path) -> dict[str, ConceptModel]:
+def load_concepts(folder: Path, name: str = CONCEPTS_FILE) -> dict[str, ConceptModel]:
     by_method: dict[str, dict[str, np.ndarray]] = {}
-    for key, array in sorted(safetensors.numpy.load_file(folder / CONCEPTS_FILE).items()):
-        method, _, name = key.partition("/")
-        by_method.setdefault(method, {})[name] = array
+    for key, array in sorted(safetensors.numpy.load_file(folder / name).items()):
+        method, _, field = key.partition("/")
+        by_method.setdefault(method, {})[field] = array
     return {method: restore(method, arrays) for method, arrays in by_method.items()}
 
 
-def tile_states(bag: np.ndarray, output: SlideOutput) -> TileStates:
-    return TileStates(bag, output.h, output.attention, output.attention_logits, output.tile_margin)
+def tile_states(
+    bag: np.ndarray, output: SlideOutput, cells: np.ndarray | None = None
+) -> TileStates:
+    return TileStates(
+        bag, output.h, output.attention, output.attention_logits, output.tile_margin, cells
+    )
 
 
 def mean_vector(tiles: np.ndarray) -> np.ndarray:
@@ -106,7 +114,7 @@ def backbone_inputs(output: SlideOutput) -> Inputs:
 
 @dataclass(frozen=True)
 class Explained:
-    """One slide under one fold, in that fold's own concept numbers."""
+    """One slide under one fold, in that fold's own concept numbers, or under all together."""
 
     inputs: Inputs
     attention: np.ndarray
@@ -114,6 +122,7 @@ class Explained:
     """By method, for the methods that have concepts."""
     contributions: dict[str, np.ndarray]
     bias: float | None
+    margins_without: dict[str, np.ndarray]
 
     @property
     def margin(self) -> float:
@@ -124,6 +133,7 @@ class Explained:
         return [
             {"method": method, "weighting": weighting, "concept": concept}
             | {"fraction": fraction, "contribution": float(self.contributions[method][concept])}
+            | {"margin_without": float(self.margins_without[method][concept])}
             for method, assignment in self.assignments.items()
             for weighting, fractions in assignment.fractions.items()
             for concept, fraction in enumerate(fractions.tolist())
@@ -139,10 +149,10 @@ class FoldModel:
     def load(cls, model_folder: Path, concepts_folder: Path) -> Self:
         return cls(weights.load(model_folder / WEIGHTS_FILE), load_concepts(concepts_folder))
 
-    def explain(self, bag: np.ndarray) -> Explained:
-        """From all of a slide's tiles (N, D)."""
+    def explain(self, bag: np.ndarray, cells: np.ndarray | None = None) -> Explained:
+        """From all of a slide's tiles (N, D), and their columns and rows (N, 2) if known."""
         output = infer(self.backbone, bag)
-        states = tile_states(bag, output)
+        states = tile_states(bag, output, cells)
         inputs = backbone_inputs(output) | {"mean_vector": mean_vector(bag)}
         assignments, parts = {}, {}
         for method, model in self.concepts.items():
@@ -154,13 +164,5 @@ class FoldModel:
                 parts[method] = contributions(self.backbone, bag, output, found.concept, k)
         by_concept = {method: part.by_concept for method, part in parts.items()}
         bias = output.margin_terms.bias if output.margin_terms else None
-        return Explained(inputs, output.attention, assignments, by_concept, bias)
-
-    def assign(self, states: TileStates) -> dict[str, Assignment]:
-        return {method: m.assign(states) for method, m in self.concepts.items() if m.has_concepts}
-
-    def assign_loose_tiles(self, tiles: np.ndarray) -> dict[str, Assignment]:
-        """For tiles (N, D) from many slides, which have no attention."""
-        h, tile_margin = project_tiles(self.backbone, tiles)
-        even = np.ones(len(tiles), np.float32)
-        return self.assign(TileStates(tiles, h, even, np.zeros_like(even), tile_margin))
+        without = {method: part.margins_without for method, part in parts.items()}
+        return Explained(inputs, output.attention, assignments, by_concept, bias, without)

@@ -30,6 +30,8 @@ from clear_hpv_assets.store.views import connect
 if TYPE_CHECKING:
     import pandas as pd
 
+    from clear_hpv_assets.model.card import Card
+
 
 class Study:
     """A folder that holds cohort files, in `cohorts/`, and all that is computed from them.
@@ -228,25 +230,32 @@ class Study:
             name_concept(runtime, cohort, concept, name, method, backbone)
 
     def predict(
-        self, cohort: str, *files: str | Path, assume_mpp: float | None = None
+        self,
+        cohort: str | Path,
+        *files: str | Path,
+        assume_mpp: float | None = None,
+        weights: str | Path | None = None,
     ) -> "pd.DataFrame":
-        """Score new slides with all folds of a cohort's first backbone, and draw a page for each.
+        """Score new slides with all folds of a model together, and draw a page for each.
 
         Parameters
         ----------
         cohort
-            The training cohort.
+            The training cohort, whose first backbone is used, or a `.clearhpv` file.
         *files
-            Slides, or feature files made in the same way as the cohort's.
+            Slides, feature files made in the same way as the cohort's, or folders of either.
         assume_mpp
             Microns per pixel, for slides that state none.
+        weights
+            The encoder's weights, if the model was trained with a local file of them.
 
         Returns
         -------
         pandas.DataFrame
             A row for each file: `probability` of the positive class and its `spread` over folds,
             the `predicted` class, whether it is `unfamiliar` or was `seen_in_training`, its
-            `concepts`, and its `page`. A file that cannot be used has only its `failure`.
+            `concepts`, and its `page`. The `bias` and one method's contributions add up to the
+            log-odds of that probability. A file that cannot be used has only its `failure`.
 
         Examples
         --------
@@ -255,17 +264,53 @@ class Study:
         """
         import pandas as pd
 
-        return pd.DataFrame(self.predict_rows(cohort, files, assume_mpp))
+        return pd.DataFrame(self.predict_rows(cohort, files, assume_mpp, weights))
 
     def predict_rows(
-        self, cohort: str, files: Sequence[str | Path], assume_mpp: float | None = None
+        self,
+        cohort: str | Path,
+        files: Sequence[str | Path],
+        assume_mpp: float | None = None,
+        weights: str | Path | None = None,
+        with_pages: bool = True,
     ) -> list[dict[str, Any]]:
         """As `predict`, but return the rows as dicts."""
         from clear_hpv_assets.commands.predict import predict
 
-        paths = [Path(file).expanduser().absolute() for file in files]
+        paths, local = list(map(_absolute, files)), _absolute(weights) if weights else None
         with self._writing() as runtime, FileLock(self.layout.lock("run-predict")):
-            return predict(runtime, cohort, paths, assume_mpp)
+            return predict(runtime, cohort, paths, assume_mpp, local, with_pages)
+
+    def export(
+        self, cohort: str, file: str | Path, backbone: str | None = None, with_tiles: bool = False
+    ) -> "Card":
+        """Write a cohort's model as one file, which holds no id, label or embedding of a patient.
+
+        Parameters
+        ----------
+        cohort
+            A training cohort.
+        file
+            Its name ends in `.clearhpv`. A file of that name is replaced.
+        backbone
+            By default the cohort's first.
+        with_tiles
+            Add pictures of each concept's typical tiles. They show your patients' tissue.
+
+        Returns
+        -------
+        Card
+            The model card that went into the file. Its `text()` is for people to read.
+
+        Examples
+        --------
+        >>> study.export("hnsc", "hnsc.clearhpv").n_slides
+        24
+        """
+        from clear_hpv_assets.commands.export import export
+
+        with self._writing() as runtime:
+            return export(runtime, cohort, _absolute(file), backbone, with_tiles)
 
     def clean(self, delete: bool = False) -> dict[str, int]:
         """Find the stored work that no cohort uses. It refuses while a run is under way.
@@ -358,3 +403,7 @@ class Study:
 
             settle(self.layout, name)
         refresh_database(self.layout)
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().absolute()

@@ -9,6 +9,7 @@ from clear_hpv_assets.cohorts.proposal import propose_cohort_file
 from clear_hpv_assets.engine.files import open_cohort
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.features.finding import find_feature_files
+from clear_hpv_assets.model.file import is_model_file, read_card
 from clear_hpv_assets.slides.finding import find_slides
 from clear_hpv_assets.store.files import write_text
 from clear_hpv_assets.store.layout import Layout
@@ -28,15 +29,17 @@ def add_cohort(
         raise UserError(f"{name!r} cannot name a cohort. Use letters and digits, joined by - or _.")
     if existing := cohort_files(layout.cohorts).get(name):
         raise UserError(f"{existing} is already there. Edit it, or choose another name.")
-    training = open_cohort(layout, scored_by).labels if scored_by else None
+    label = None
+    if scored_by and is_model_file(scored_by):
+        label = read_card(Path(scored_by)).label
+    elif scored_by and (training := open_cohort(layout, scored_by).labels):
+        label = training.label
     folder = features or slides
     if folder is None:
         raise UserError("Give the cohort's folder with --slides or --features.")
     sources = (find_feature_files if features else find_slides)(folder)
     slide_ids = [source.slide_id for source in sources]
-    proposal = propose_cohort_file(
-        path, slides, features, labels, slide_ids, scored_by, training.label if training else None
-    )
+    proposal = propose_cohort_file(path, slides, features, labels, slide_ids, scored_by, label)
     set_up(layout)
     write_text(path, proposal.text)
     click.echo(proposal.text)

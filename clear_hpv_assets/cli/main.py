@@ -73,7 +73,7 @@ def demo() -> None:
 @click.option("--slides", type=_FOLDER, help="The folder of slides.")
 @click.option("--features", type=_FOLDER, help="A folder of another tool's feature files.")
 @click.option("--labels", type=_FILE, help="The label table: CSV, TSV or xlsx.")
-@click.option("--scored-by", metavar="COHORT", help="Score it with that cohort's models.")
+@click.option("--scored-by", metavar="MODEL", help="The cohort, or .clearhpv file, that scores it.")
 def add(
     name: str,
     slides: Path | None,
@@ -166,15 +166,32 @@ def name(cohort: str, concept: str, name: str, method: str | None, backbone: str
 
 
 @main.command()
-@click.argument("cohort")
-@click.argument("files", nargs=-1, required=True, type=_FILE)
+@click.argument("model")
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--assume-mpp", type=float, help="Microns per pixel, for slides that state none.")
+@click.option("--weights", type=_FILE, help="The encoder's, if it was trained with a local file.")
 @_FORMAT
-def predict(cohort: str, files: tuple[Path, ...], assume_mpp: float | None, form: str) -> None:
-    """Score new slides or feature files with a cohort's models."""
+def predict(
+    model: str, paths: tuple[Path, ...], assume_mpp: float | None, weights: Path | None, form: str
+) -> None:
+    """Score new slides, feature files or folders. MODEL is a cohort or a .clearhpv file."""
     from clear_hpv_assets.cli.summaries import show_predictions
 
-    show_predictions(_study().predict_rows(cohort, files, assume_mpp), form)
+    show_predictions(_study().predict_rows(model, paths, assume_mpp, weights), form)
+
+
+@main.command()
+@click.argument("cohort")
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--backbone", help="By default the cohort's first.")
+@click.option("--with-tiles", is_flag=True, help="Add example tiles, which show patients' tissue.")
+def export(cohort: str, file: Path, backbone: str | None, with_tiles: bool) -> None:
+    """Write a cohort's model as one .clearhpv file, for use elsewhere."""
+    import hashlib
+
+    click.echo(_study().export(cohort, file, backbone, with_tiles).text())
+    checksum = hashlib.sha256(file.expanduser().read_bytes()).hexdigest()
+    click.echo(f"Written to {file}. Its SHA-256 is {checksum}.", err=True)
 
 
 @main.command()

@@ -13,6 +13,10 @@ from clear_hpv_assets.store.headlines import headline_rows
 from clear_hpv_assets.study import Study
 
 _BAR_WIDTH = 12
+_HEADING = """
+Held-out slides, with 95% intervals where defined. For a training cohort these are means over
+folds. An external cohort is scored by all folds together.
+"""
 _KEY = """
 backbone is the model itself. The methods predict from concept fractions alone, and agreement
 is how often they decide as it does. mean_vector and site are references that it should beat.
@@ -25,7 +29,7 @@ def show_results(study: Study, names: list[str]) -> None:
         low, high = row.pop("low"), row.pop("high")
         if low is not None:
             row["auc"] = f"{row['auc']:.3f} ({low:.2f} to {high:.2f})"
-    click.echo("\nHeld-out slides; means over folds, with 95% intervals where defined.\n", err=True)
+    click.echo(_HEADING, err=True)
     write_records(rows)
     click.echo(_KEY, err=True)
     for name in names:
@@ -90,9 +94,10 @@ def show_unused(sizes: dict[str, int], deleted: bool) -> None:
 
 
 def _show_prediction(row: dict[str, Any]) -> None:
+    spread = "" if row["spread"] is None else f", standard deviation over folds {row['spread']:.3f}"
     click.echo(
         f"{row['slide_id']}: {row['predicted']}. Probability of the positive class "
-        f"{row['probability']:.3f}, standard deviation over folds {row['spread']:.3f}."
+        f"{row['probability']:.3f}{spread}."
     )
     if row["seen_in_training"]:
         click.echo(row["seen_in_training"])
@@ -107,6 +112,12 @@ def _show_prediction(row: dict[str, Any]) -> None:
         largest = max(abs(each["contribution"]) for each in concepts) or 1
         click.echo("\nEach concept's share of the tiles (plain) and of the attention:")
         write_records([each | {"": _bar(each["contribution"] / largest)} for each in concepts])
+        if row["bias"] is not None:
+            total = row["bias"] + sum(each["contribution"] for each in concepts)
+            click.echo(
+                f"With the bias of {row['bias']:.3f} the contributions add up to {total:.3f}, "
+                "which is that probability's log-odds."
+            )
     click.echo(f"\nPage: {row['page']}\n")
 
 
@@ -119,5 +130,5 @@ def _flat(row: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in row.items() if key != "concepts"} | {
         f"{each['method']}_{each['concept']}_{value}": each[value]
         for each in row.get("concepts", [])
-        for value in ("plain", "attention", "contribution")
+        for value in ("name", "plain", "attention", "contribution")
     }

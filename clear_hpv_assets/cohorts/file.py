@@ -1,18 +1,23 @@
 """Finding and loading cohort files."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from clear_hpv_assets.cohorts.clam_splits import clam_files
 from clear_hpv_assets.cohorts.document import read_document
-from clear_hpv_assets.cohorts.keys import to_cohort
-from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.cohorts.keys import absolute_path, to_cohort
+from clear_hpv_assets.cohorts.settings import ClassSettings, Cohort
 from clear_hpv_assets.cohorts.values import did_you_mean
 from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.features.settings import EncoderSettings
+from clear_hpv_assets.model.card import Card
+from clear_hpv_assets.model.file import SUFFIX, is_model_file, read_card
 
-_INHERITED = ("tiles", "encoder", "backbones", "training", "folds", "seed", "concepts")
+INHERITED = ("tiles", "encoder", "backbones", "training", "folds", "seed", "concepts")
 _SAFE_NAME = re.compile(r"[A-Za-z0-9]+([._-]{1,2}[A-Za-z0-9]+)*")
 _MAX_NAME_LENGTH = 64
 
@@ -32,16 +37,45 @@ def load_cohort(path: Path) -> Cohort:
     if cohort.scored_by is None:
         return cohort
     files = cohort_files(path.parent)
+    if is_model_file(cohort.scored_by) and cohort.scored_by not in files:
+        file = absolute_path(cohort.scored_by, ("scored_by",), path)
+        card = read_card(file)
+        inherited = settings_of(file, card)
+        inherited["encoder"] = inherited["encoder"].model_copy(
+            update={"weights": cohort.encoder.weights}
+        )
+        return _inherit(
+            cohort.model_copy(update={"scored_by": file.name}), inherited, card.outcomes, path
+        )
     stated = f"{path}: `scored_by` is {cohort.scored_by!r}"
     if cohort.scored_by not in files:
         raise UserError(
             f"{stated}, but {path.parent} has no such cohort. Name a training cohort's file, less "
-            f"its extension.{did_you_mean(cohort.scored_by, set(files) - {cohort.name})}"
+            f"its extension, or a {SUFFIX} file."
+            f"{did_you_mean(cohort.scored_by, set(files) - {cohort.name})}"
         )
     training = _load_stated(files[cohort.scored_by])
     if training.scored_by is not None:
         raise UserError(f"{stated}, which is itself external. Name a training cohort.")
-    return _inherit(cohort, training, path)
+    inherited = {key: getattr(training, key) for key in INHERITED}
+    return _inherit(
+        cohort, inherited | {"training_labels": training.labels}, training.outcomes, path
+    )
+
+
+def settings_of(file: Path, card: Card) -> dict[str, Any]:
+    """What a cohort inherits from the model file that scores it."""
+    return {
+        "model_file": file,
+        "tiles": card.tiles,
+        "encoder": EncoderSettings(name=card.encoder.name) if card.encoder else EncoderSettings(),
+        "backbones": (card.backbone,),
+        "training": card.training,
+        "folds": max(2, card.n_folds),
+        "seed": card.seed,
+        "concepts": card.discovery,
+        "training_labels": ClassSettings(positive=(card.positive,), negative=(card.negative,)),
+    }
 
 
 def input_files(cohort: Cohort) -> list[Path]:
@@ -80,17 +114,17 @@ def _load_stated(path: Path) -> Cohort:
     return to_cohort(read_document(path), path)
 
 
-def _inherit(external: Cohort, training: Cohort, path: Path) -> Cohort:
-    inherited = {key: getattr(training, key) for key in _INHERITED}
+def _inherit(
+    external: Cohort, inherited: dict[str, Any], outcomes: Collection[str], path: Path
+) -> Cohort:
     # What one scanner's files fail to state says nothing about another's.
-    inherited["tiles"] = training.tiles.model_copy(update={"assume_mpp": external.tiles.assume_mpp})
-    merged = external.model_copy(update={**inherited, "training_labels": training.labels})
-    _refuse_conflicts(external, merged, f"{path}: `", training.name)
-    if name := min(external.outcomes.keys() - training.outcomes.keys(), default=None):
+    tiles = inherited["tiles"].model_copy(update={"assume_mpp": external.tiles.assume_mpp})
+    merged = external.model_copy(update=inherited | {"tiles": tiles})
+    _refuse_conflicts(external, merged, f"{path}: `", str(external.scored_by))
+    if name := min(external.outcomes.keys() - set(outcomes), default=None):
         raise UserError(
-            f"{path}: `outcomes.{name}` cannot be scored, as the cohort {training.name!r} fits no "
-            f"outcome of that name. Add it there, or remove it here."
-            f"{did_you_mean(name, training.outcomes)}"
+            f"{path}: `outcomes.{name}` cannot be scored, as {external.scored_by!r} fits no "
+            f"outcome of that name. Add it there, or remove it here.{did_you_mean(name, outcomes)}"
         )
     return merged
 
@@ -102,6 +136,6 @@ def _refuse_conflicts(stated: BaseModel, merged: BaseModel, prefix: str, trainin
             _refuse_conflicts(own, inherited, f"{prefix}{key}.", training)
         elif own != inherited:
             raise UserError(
-                f"{prefix}{key}` is {own}, but the cohort {training!r}, whose models score this "
+                f"{prefix}{key}` is {own}, but {training!r}, whose models score this "
                 f"one, has {inherited}. Remove the key."
             )

@@ -84,7 +84,7 @@ def _value(value: Any, annotation: Any, keys: Keys, path: Path) -> Any:
     if get_origin(annotation) is tuple:
         return [value]
     if Path in kinds:
-        return _absolute(value, keys, path)
+        return absolute_path(value, keys, path)
     return int(value) if int in kinds and re.fullmatch(r"\d{1,18}", value) else value
 
 
@@ -104,7 +104,7 @@ def _advice(key: str, model: type[BaseModel]) -> str:
     return advice or f" The keys here are {', '.join(fields)}."
 
 
-def _absolute(text: str, keys: Keys, path: Path) -> Path:
+def absolute_path(text: str, keys: Keys, path: Path) -> Path:
     stated = f"{path}: {_dotted(keys)} is {text!r}"
     if not text or min(text) < " ":
         raise UserError(f"{stated}, which is no path. Put one with backslashes in 'single quotes'.")

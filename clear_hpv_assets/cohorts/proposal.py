@@ -17,6 +17,7 @@ from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.cohorts.table import read_table
 from clear_hpv_assets.cohorts.values import name_key
 from clear_hpv_assets.errors import listing
+from clear_hpv_assets.model.file import is_model_file
 
 _PATIENT_NAME = re.compile(
     r"(bcr)?(patient|case|subject|participant)(submitter)?(id|no|nr|number|barcode)?|pid|patid|mrn"
@@ -57,7 +58,8 @@ def propose_cohort_file(
     folders = {"slides": slides, "features": features}
     lines = [_Line(key, _path_from(path, each)) for key, each in folders.items() if each]
     if scored_by:
-        lines.append(_Line("scored_by", scored_by, "the cohort whose models score this one"))
+        model = _path_from(path, Path(scored_by)) if is_model_file(scored_by) else scored_by
+        lines.append(_Line("scored_by", model, "whose models score this cohort"))
     if labels:
         lines.append(_Line("labels.table", _path_from(path, labels)))
         lines += _column_lines(_read_columns(labels), slide_ids, training_label)

@@ -177,7 +177,7 @@ class _Reading:
         if training is None:
             return False
         negatives = set(map(value_key, training.negative))
-        if not negatives:
+        if not negatives and isinstance(training, LabelSettings):
             table = _read_label_table(training)
             column = table.column(training.label, "labels.label")
             negatives = set(map(value_key, count_values(row[column] for row in table.rows)))

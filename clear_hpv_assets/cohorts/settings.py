@@ -1,7 +1,7 @@
 """What a cohort file can say."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -107,10 +107,14 @@ class Cohort(Settings):
         default=EncoderSettings(), description="The frozen model that turns tiles into vectors."
     )
     backbones: tuple[str, ...] = Field(
-        default=("clam",), min_length=1, description="The slide-level models to train and explain."
+        default=("additive",),
+        min_length=1,
+        description="The slide-level models to train and explain. With `clam_run` the default is "
+        "`clam`.",
     )
     training: TrainingSettings = Field(
-        default=TrainingSettings(), description="How the backbones are trained."
+        default=TrainingSettings(),
+        description="How the backbones other than `additive` are trained.",
     )
     folds: int = Field(
         default=10, ge=2, le=100, description="The number of cross-validation folds."
@@ -136,7 +140,10 @@ class Cohort(Settings):
     scored_by: str | None = Field(
         default=None,
         description="Makes this an external cohort, which takes its models and all their "
-        "settings from the cohort of that name.",
+        "settings from the cohort of that name, or from that `.clearhpv` file.",
+    )
+    model_file: Path | None = Field(
+        default=None, description="Where `scored_by` lies, if it is a file. Not a key."
     )
     ids_are_different_patients: bool = Field(
         default=False,
@@ -153,9 +160,20 @@ class Cohort(Settings):
         description="The largest share of slides that may fail, or be named by `clam_run` and "
         "not found, before the run stops. An external cohort is scored however many fail.",
     )
-    training_labels: LabelSettings | None = Field(
+    training_labels: LabelSettings | ClassSettings | None = Field(
         default=None, description="The `labels` of the cohort in `scored_by`. Not a key."
     )
+
+    @property
+    def training_cohort(self) -> str | None:
+        """The cohort of this study whose models score this one."""
+        return None if self.model_file else self.scored_by
+
+    @model_validator(mode="before")
+    @classmethod
+    def _import_into_clam(cls, values: Any) -> Any:
+        imports = isinstance(values, dict) and values.get("clam_run")
+        return {"backbones": ("clam",)} | values if imports else values
 
     @field_validator("backbones")
     @classmethod
@@ -206,5 +224,5 @@ class Cohort(Settings):
         return self
 
 
-NOT_KEYS = frozenset({"name", "training_labels"})
+NOT_KEYS = frozenset({"name", "model_file", "training_labels"})
 """Fields of `Cohort` that loading fills in, and that a file may not state."""

@@ -16,6 +16,7 @@ from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.engine.checks import refuse_mixed
 from clear_hpv_assets.engine.files import CohortFiles, list_files, open_cohort
 from clear_hpv_assets.engine.history import with_missing
+from clear_hpv_assets.engine.importing import import_model
 from clear_hpv_assets.engine.slide import StoredSlide, look_up
 from clear_hpv_assets.engine.snapshot import encoder_pin, identify, refuse_copies
 from clear_hpv_assets.errors import SlideError, UserError, listing
@@ -64,7 +65,10 @@ def _check_files(
     layout: Layout, cohort: Cohort, roster: Roster, files: CohortFiles, findings: Findings
 ) -> None:
     encoder = None
-    if not cohort.features and (pin := read_json(encoder_pin(layout, cohort.encoder))):
+    if cohort.model_file:
+        imported = import_model(layout, cohort.model_file)
+        encoder = None if cohort.features else imported.card.encoder
+    elif not cohort.features and (pin := read_json(encoder_pin(layout, cohort.encoder))):
         encoder = Encoder(**pin)
     elif not cohort.features:
         from clear_hpv_assets.features.encoders import check_access
@@ -97,6 +101,12 @@ def _table_facts(cohort: Cohort, files: CohortFiles, roster: Roster) -> dict[str
         facts["without a row"] = _some([s for s in unlabelled if s not in roster.clinical])
         facts["without a label"] = _some([s for s in unlabelled if s in roster.clinical])
         facts["rows without a file"] = _some(roster.unmatched_rows)
+    if (
+        cohort.backbones == ("additive",)
+        and "training" in cohort.model_fields_set
+        and not cohort.scored_by
+    ):
+        facts["training"] = "unused, as `additive` has no settings; see `backbones`"
     if cohort.clam_run:
         facts["only in the CLAM splits"] = _some(unusable_split_ids(cohort.clam_run, entries))
     return facts

@@ -29,7 +29,13 @@ def name_concept(
 ) -> None:
     """Name a concept, or with an empty name take its name away, and draw the reports again."""
     layout = runtime.layout
-    training = open_cohort(layout, cohort).scored_by or cohort
+    stated = open_cohort(layout, cohort)
+    if stated.model_file:
+        raise UserError(
+            f"The concepts of {cohort!r} have their names from {stated.model_file}. Name them in "
+            "the study that trained it, and export it again."
+        )
+    training = stated.scored_by or cohort
     with runtime.locking(training):
         model = Published.load(layout, training)
         drawn = read_json(layout.report_record(cohort), {})
@@ -81,5 +87,7 @@ def _give_name(
         if not any(inside for inside, _ in tiles.values()):
             raise UserError(f"Concept {concept} of {cohort.name} holds no tiles. Name another.")
         joined = {grid: (" ".join(inside), " ".join(out)) for grid, (inside, out) in tiles.items()}
-        names.append(Name(name=name, backbone=backbone, method=method, tiles=joined))
+        names.append(
+            Name(name=name, backbone=backbone, method=method, tiles=joined, is_for_atlas_too=False)
+        )
     save_names(plan, names)

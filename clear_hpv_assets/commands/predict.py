@@ -4,108 +4,160 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
+from clear_hpv_assets.cohorts.file import INHERITED, cohort_files, settings_of
 from clear_hpv_assets.cohorts.ids import barcode_patient, patient_in_name, patient_key
 from clear_hpv_assets.cohorts.roster import Entry
+from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.files import CohortFiles, open_cohort
+from clear_hpv_assets.engine.importing import import_model
 from clear_hpv_assets.engine.likeness import check_same_features, find_copies
-from clear_hpv_assets.engine.plan import EVERY_FOLD, Plan, Published
+from clear_hpv_assets.engine.plan import Plan, Published
 from clear_hpv_assets.engine.publishing import connect_to
 from clear_hpv_assets.engine.runtime import Runtime, Task
 from clear_hpv_assets.engine.slide import EmbeddedSlide, Slide
-from clear_hpv_assets.engine.snapshot import identify
+from clear_hpv_assets.engine.snapshot import Snapshot, identify
 from clear_hpv_assets.errors import UserError, printable
-from clear_hpv_assets.features.finding import SUFFIXES, feature_source
+from clear_hpv_assets.features.finding import SUFFIXES, feature_source, find_feature_files
+from clear_hpv_assets.model.file import is_model_file
 from clear_hpv_assets.report.pages import file_stem
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.slide_jobs import with_tiles
 from clear_hpv_assets.report.slide_page import write_slide
 from clear_hpv_assets.report.slide_queries import slide_views
 from clear_hpv_assets.report.slide_view import SlideView
-from clear_hpv_assets.slides.finding import slide_source
+from clear_hpv_assets.slides.finding import EXTENSIONS, find_slides, slide_source
 from clear_hpv_assets.slides.settings import TileSettings
+from clear_hpv_assets.sources import Source, walk
 from clear_hpv_assets.steps import (
-    concept_fractions,
     embeddings,
-    metrics,
-    predictions,
+    ensemble,
     report,
     splits,
     tiles,
 )
 from clear_hpv_assets.steps.slides import store_clinical
+from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.tables import Row
 
 
 def predict(
-    runtime: Runtime, cohort: str, paths: Sequence[Path], assume_mpp: float | None
+    runtime: Runtime,
+    model: str | Path,
+    paths: Sequence[Path],
+    assume_mpp: float | None,
+    weights: Path | None,
+    with_pages: bool = True,
 ) -> list[Row]:
     """One row for each file, in order. A file that cannot be used has only `failure`."""
     layout = runtime.layout
-    model = Published.load(layout, open_cohort(layout, cohort).scored_by or cohort)
-    given = [_slide(model, path) for path in paths]
-    plan = _embed(runtime, model, given, assume_mpp)
+    blank = _without_slides(layout, model, assume_mpp, weights)
+    assert blank.scoring_model
+    sources = [each for path in paths for each in _sources(blank, path)]
+    given = [_slide(layout, source) for _, source in sources]
+    plan = _embed(runtime, blank.snapshot, given)
     results, tasks = {}, {}
     for view in _score(runtime, plan) if plan.embedded else []:
         slide, slide_id = plan.embedded[view.slide_id], given[int(view.slide_id)].id
-        seen = _seen_in_training(slide, slide_id, model)
-        folder = layout.predictions / model.cohort.name / f"{file_stem(slide_id)}-{slide.key[:6]}"
+        training = plan.training_cohort
+        seen = _seen_in_training(slide, slide_id, training) if training else None
         own = replace(view, slide_id=slide_id, patient_id=None, notices=(seen,) if seen else ())
-        tasks[folder] = Task(slide_id, partial(write_slide, own, folder, cohort=None))
-        results[slide.id] = _result(own) | {"page": str(folder / "index.html")}
+        results[slide.id] = _result(own) | {"page": None}
+        if with_pages:
+            pages = layout.predictions / file_stem(str(plan.cohort.scored_by))
+            folder = pages / f"{file_stem(slide_id)}-{slide.key[:6]}"
+            tasks[folder] = Task(slide_id, partial(write_slide, own, folder, cohort=None))
+            results[slide.id]["page"] = str(folder / "index.html")
     runtime.run("Drawing the pages", list(tasks.values()))
     return [
         {"file": printable(path), "slide_id": own.id, "failure": slide.failure}
         | results.get(slide.id, {})
-        for path, own, slide in zip(paths, given, plan.slides, strict=True)
+        for (path, _), own, slide in zip(sources, given, plan.slides, strict=True)
     ]
 
 
-def _slide(model: Published, path: Path) -> Slide:
-    if path.suffix.lower() in SUFFIXES:
-        source = feature_source(path)
-        files = CohortFiles({}, {source.slide_id: source})
-    elif model.snapshot.encoder:
-        source = slide_source(path)
-        files = CohortFiles({source.slide_id: source}, {})
-    else:
-        raise UserError(
-            f"The cohort {model.cohort.name!r} was trained on another tool's features. Give "
-            f"that tool's feature file for {path}, not the slide."
-        )
-    return identify(model.layout, [Entry(source.slide_id, source.slide_id, None)], files)[0]
-
-
-def _embed(
-    runtime: Runtime, model: Published, given: list[Slide], assume_mpp: float | None
+def _without_slides(
+    layout: Layout, model: str | Path, assume_mpp: float | None, weights: Path | None
 ) -> Plan:
-    layout, trained = model.layout, model.cohort
+    """An external cohort that the model scores, and that has no slides yet."""
+    file, imported = Path(model).expanduser().absolute(), None
+    if str(model) in cohort_files(layout.cohorts) or not (is_model_file(model) or file.is_file()):
+        stated = open_cohort(layout, str(model))
+        file, weights = stated.model_file or file, weights or stated.encoder.weights
+        training = None if stated.model_file else stated.scored_by or stated.name
+    else:
+        training = None
+    own: dict[str, Any]
+    if training:
+        trained = Published.load(layout, training).snapshot
+        own = {key: getattr(trained.cohort, key) for key in INHERITED} | {"scored_by": training}
+        encoder = trained.encoder
+    else:
+        imported = import_model(layout, file)
+        own = settings_of(file, imported.card) | {"scored_by": file.name}
+        encoder = imported.card.encoder
     try:
-        tiling = TileSettings(**trained.tiles.model_dump() | {"assume_mpp": assume_mpp})
+        own["tiles"] = TileSettings(**own["tiles"].model_dump() | {"assume_mpp": assume_mpp})
     except ValidationError as error:
         raise UserError(
             f"{assume_mpp} microns per pixel cannot be assumed: {error.errors()[0]['msg']}."
         ) from None
-    own: dict[str, object] = {
-        "name": "(new slides)",
-        "scored_by": trained.name,
-        "labels": None,
-        "tiles": tiling,
-    }
     # The weights may have moved since training. Their digest is checked as they load.
-    own |= {
-        "backbones": trained.backbones[:1],
-        "encoder": open_cohort(layout, trained.name).encoder,
-    }
+    own["encoder"] = own["encoder"].model_copy(update={"weights": weights})
+    own["backbones"] = own["backbones"][:1]
+    snapshot = Snapshot(
+        cohort=Cohort(name="(new slides)", slides=layout.predictions, **own),
+        definition="",
+        listing="",
+        slides=[],
+        encoder=encoder,
+        checkpoints={},
+        clam_splits=None,
+        clinical=store_clinical(layout, {}),
+        unmatched_rows=[],
+        positive_name="",
+        negative_name="",
+        model_file=imported,
+    )
+    return Plan(layout, snapshot)
+
+
+def _sources(plan: Plan, path: Path) -> list[tuple[Path, Source]]:
+    """The file, or all in a folder: its slides if the model takes those, or else its features."""
+    takes_slides = plan.snapshot.encoder is not None
+    if path.is_dir():
+        suffixes = EXTENSIONS + SUFFIXES
+        names = [f.name.lower() for files in walk(path, suffixes, lambda *_: False) for f in files]
+        if takes_slides and any(name.endswith(EXTENSIONS) for name in names):
+            return [(source.path, source) for source in find_slides(path)]
+        if any(name.endswith(SUFFIXES) for name in names):
+            return [(source.path, source) for source in find_feature_files(path)]
+        raise UserError(f"{path} holds no {'slides and no ' * takes_slides}.h5 or .pt files.")
+    if path.suffix.lower() in SUFFIXES:
+        return [(path, feature_source(path))]
+    if not takes_slides:
+        raise UserError(
+            f"{plan.cohort.scored_by!r} was trained on another tool's features. Give that tool's "
+            f"feature file for {path}, not the slide."
+        )
+    return [(path, slide_source(path))]
+
+
+def _slide(layout: Layout, source: Source) -> Slide:
+    own = {source.slide_id: source}
+    is_bag = source.path.name.lower().removesuffix(".lock").endswith(SUFFIXES)
+    files = CohortFiles({}, own) if is_bag else CohortFiles(own, {})
+    return identify(layout, [Entry(source.slide_id, source.slide_id, None)], files)[0]
+
+
+def _embed(runtime: Runtime, blank: Snapshot, given: list[Slide]) -> Plan:
     # By number, since two files may have one name.
     slides = [replace(s, entry=Entry(str(i), str(i), None)) for i, s in enumerate(given)]
-    snapshot = model.snapshot.model_copy(
-        update={"cohort": trained.model_copy(update=own), "slides": slides}
-        | {"clinical": store_clinical(layout, {})}
-    )
+    layout, snapshot = runtime.layout, blank.model_copy(update={"slides": slides})
     Plan(layout, snapshot).forget_failures(only_of_memory=True)
     for step in (tiles.run, embeddings.embed_slides):
         step(runtime, Plan(layout, snapshot))
@@ -117,10 +169,8 @@ def _score(runtime: Runtime, plan: Plan) -> list[SlideView]:
     check_same_features(list(plan.embedded.values()), plan.scoring_model)
     embeddings.write_slide_table(plan)
     splits.write_splits(plan, splits.external_folds(plan))
-    for step in (concept_fractions, predictions):
-        step.run(runtime, plan, [EVERY_FOLD])
-    metrics.write_metrics(plan)
-    with connect_to(plan, graph.FRACTIONS, graph.PREDICTIONS, graph.METRICS) as connection:
+    ensemble.run(runtime, plan)
+    with connect_to(plan, graph.ENSEMBLE, graph.NAMES) as connection:
         views = slide_views(Results(connection, report.report_subject(plan)))
         return with_tiles(connection, plan.cohort.name, views)
 
@@ -136,6 +186,7 @@ def _result(view: SlideView) -> Row:
     ]
     return {
         "probability": verdict.score,
+        "bias": view.bias,
         "spread": verdict.spread,
         "predicted": view.positive_name if verdict.positive else view.negative_name,
         "unfamiliar_share": view.unfamiliar_share,

@@ -49,7 +49,7 @@ def align(assignments: np.ndarray, k: int) -> Alignment:
     return Alignment(
         reference_fold=reference,
         aligned_ids=local_ids.argsort(axis=1),
-        stability=_ratio(np.nansum(pairs, axis=0), np.isfinite(pairs).sum(axis=0)),
+        stability=_mean_of_defined(pairs),
         overlap=np.array([aligned_overlap(reference, fold) for fold in folds]),
     )
 
@@ -57,3 +57,27 @@ def align(assignments: np.ndarray, k: int) -> Alignment:
 def _ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     undefined = np.full(numerator.shape, np.nan)
     return np.divide(numerator, denominator, out=undefined, where=denominator > 0)
+
+
+def align_refits(shared: np.ndarray, refits: np.ndarray, k: int) -> Alignment:
+    """For concepts (n,) that all folds share, and what each fold found when it fitted its own.
+
+    The shared numbers stay. Stability compares the refits (folds, n) with each other, so the
+    shared concepts only say which of them belong together.
+    """
+    partners = [
+        linear_sum_assignment(-np.nan_to_num(jaccard(shared, own, k, k)))[1] for own in refits
+    ]
+    pairs = np.reshape(
+        [
+            jaccard(refits[f], refits[g], k, k)[partners[f], partners[g]]
+            for f, g in combinations(range(len(refits)), 2)
+        ],
+        (-1, k),
+    )
+    same = np.tile(np.arange(k), (len(refits), 1))
+    return Alignment(0, same, _mean_of_defined(pairs), np.ones(same.shape))
+
+
+def _mean_of_defined(pairs: np.ndarray) -> np.ndarray:
+    return _ratio(np.nansum(pairs, axis=0), np.isfinite(pairs).sum(axis=0))

@@ -9,6 +9,7 @@ import numpy as np
 from clear_hpv_assets.concepts.familiarity import Familiar
 from clear_hpv_assets.concepts.methods import model_class
 from clear_hpv_assets.concepts.model import ConceptModel, TrainingSide
+from clear_hpv_assets.concepts.settings import ATLAS
 from clear_hpv_assets.concepts.spill import keep
 from clear_hpv_assets.concepts.states import TileStates
 
@@ -18,6 +19,8 @@ class Discovered:
     model: ConceptModel
     fractions: dict[str, np.ndarray]
     """(training slides, K) by weighting."""
+    refit: ConceptModel | None = None
+    """For the atlas, what this training side alone would have given."""
 
 
 def discover(
@@ -28,13 +31,15 @@ def discover(
     seed: int,
     scratch: Path,
     n_slots: int = 0,
+    atlas: ConceptModel | None = None,
 ) -> dict[str, Discovered]:
     """Fit each method to a fold's training side.
 
     `slides` is consumed once, and `n_tiles` gives their sizes in advance. Memory is bounded: a
     large cohort takes about 1 KB a tile in `scratch` while this runs. A method's result does not
     depend on which others are listed. Empty concepts fill the k up to `n_slots`, so that folds
-    which chose different k can share one numbering.
+    which chose different k can share one numbering. The cohort's `atlas` takes the place of the
+    one that is fitted here.
     """
     classes = {method: model_class(method) for method in methods}
     if k < 1 or min(n_tiles, default=0) < 1:
@@ -42,11 +47,17 @@ def discover(
     training = TrainingSide(keep(slides, sum(n_tiles), scratch), k, seed)
     if [len(slide) for slide in training.slides] != list(n_tiles):
         raise ValueError("n_tiles does not give the sizes of these slides")
-    return {method: _discover(model, training, n_slots) for method, model in classes.items()}
+    found = {}
+    for method, model_type in classes.items():
+        model = model_type.fit(training)
+        if atlas and method == ATLAS:
+            found[method] = replace(_describe(atlas, training, n_slots), refit=model)
+        else:
+            found[method] = _describe(model, training, n_slots)
+    return found
 
 
-def _discover(model_type: type[ConceptModel], training: TrainingSide, n_slots: int) -> Discovered:
-    model = model_type.fit(training)
+def _describe(model: ConceptModel, training: TrainingSide, n_slots: int) -> Discovered:
     if model.has_concepts:
         if n_slots > training.k:
             model = replace(model, k=n_slots)  # type: ignore[call-arg]

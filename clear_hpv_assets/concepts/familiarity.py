@@ -18,6 +18,7 @@ FAMILIAR_SHARE = 0.95
 """Of the tiles of new slides from the training cohort, about this share lies within the radius."""
 FLAGGED_SHARE = 0.3
 FEWEST_FLAGGED_TILES = 3
+FEWEST_CENTRE_TILES = 5
 USUAL_AXES = 16
 MOST_TILES = 4096
 CALIBRATION_PARTS = 3
@@ -67,6 +68,9 @@ class Familiar:
     @classmethod
     def _around(cls, x: np.ndarray, counts: np.ndarray, concept: np.ndarray) -> Self:
         directions, lengths = _directions(x)
+        _, concept, sizes = np.unique(concept, return_inverse=True, return_counts=True)
+        # The centres leave the study in a model file, so none may be one patient's tile.
+        concept = np.where(sizes[concept] < FEWEST_CENTRE_TILES, sizes.argmax(), concept)
         concept = np.unique(concept, return_inverse=True)[1]
         centres = cluster_means(directions, counts, concept)
         n_axes = max(1, min(USUAL_AXES, min(x.shape) // 4))

@@ -37,6 +37,8 @@ class Assignment:
     unfamiliar_share: float | None = None
     """The share of tiles that lie farther from every concept than training tiles do."""
     unfamiliar: bool | None = None
+    clearance: np.ndarray | None = None
+    """(N,) how much farther the next nearest centroid is, for a method that says so."""
 
 
 @dataclass(frozen=True, eq=False)

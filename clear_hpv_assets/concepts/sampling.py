@@ -21,21 +21,27 @@ class Sample:
 
 
 def draw_sample(slides: Iterable[TileStates], n_tiles: int, seed: int) -> Sample:
-    """About `SAMPLE_TILES` tiles, or all of a smaller cohort, in one pass.
+    """About `SAMPLE_TILES` of all `n_tiles`, or all of a smaller cohort, in one pass."""
+    parts, counts = [], []
+    for slide in slides:
+        drawn, count = draw_tiles(slide, n_tiles, seed)
+        parts.append(slide[drawn])
+        counts.append(count)
+    slide_index = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    return Sample(TileStates.concatenate(parts), np.concatenate(counts), slide_index)
+
+
+def draw_tiles(slide: TileStates, n_tiles: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """One slide's part of the sample: the tiles' numbers, and how many tiles each stands for.
 
     Half of a tile's chance is uniform and half follows its attention, so that sums weighted by
-    `counts` are good estimates both with and without attention (Horvitz and Thompson, 1952).
+    those counts are good estimates both with and without attention (Horvitz and Thompson, 1952).
     The draws are seeded by the slide's own content, so folds that share a slide mostly share
     its sampled tiles, and no slide affects another's draws.
     """
-    parts, counts = [], []
-    for slide in slides:
-        chance = np.ones(len(slide))
-        if n_tiles > SAMPLE_TILES:
-            chance = np.minimum(chance, SAMPLE_TILES / n_tiles * (1 + slide.attention) / 2)
-        rng = np.random.default_rng([seed, len(slide), zlib.crc32(slide.x[0].tobytes())])
-        drawn = np.flatnonzero(rng.random(len(slide)) < chance)
-        parts.append(slide[drawn])
-        counts.append(1 / chance[drawn])
-    slide_index = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    return Sample(TileStates.concatenate(parts), np.concatenate(counts), slide_index)
+    chance = np.ones(len(slide))
+    if n_tiles > SAMPLE_TILES:
+        chance = np.minimum(chance, SAMPLE_TILES / n_tiles * (1 + slide.attention) / 2)
+    rng = np.random.default_rng([seed, len(slide), zlib.crc32(slide.x[0].tobytes())])
+    drawn = np.flatnonzero(rng.random(len(slide)) < chance)
+    return drawn, 1 / chance[drawn]

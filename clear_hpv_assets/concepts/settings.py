@@ -9,11 +9,13 @@ from pydantic import Field, field_validator
 
 from clear_hpv_assets.settings import Settings
 
-CONCEPTS_VERSION = 1
+CONCEPTS_VERSION = 2
 """Raise this whenever the same inputs give other concepts, fractions or classifiers."""
 
 MOST_CONCEPTS = 100
-_LEADING_ORDER = ("aw_h", "evidence_h", "raw_h", "encoder", "dirichlet")
+ATLAS = "atlas"
+"""The method whose concepts all folds share."""
+_LEADING_ORDER = (ATLAS, "aw_h", "evidence_h", "raw_h", "encoder", "dirichlet")
 
 
 def method_names() -> list[str]:
@@ -29,7 +31,7 @@ class ConceptSettings(Settings):
         "within-cluster sum of squares on each fold's own training set.",
     )
     methods: tuple[str, ...] = Field(
-        ("aw_h", "raw_h", "evidence_h"),
+        (ATLAS, "aw_h", "raw_h", "evidence_h"),
         description=f"Ways to discover concepts, out of {', '.join(method_names())}.",
     )
 

@@ -24,6 +24,7 @@ def keep(slides: Iterable[TileStates], n_tiles: int, scratch: Path) -> list[Tile
         return list(slides)
     scratch.mkdir(parents=True, exist_ok=True)
     xs: list[np.ndarray] = []
+    cells = []
     with (
         tempfile.TemporaryFile(dir=scratch) as h_file,
         tempfile.TemporaryFile(dir=scratch) as scalar_file,
@@ -32,6 +33,7 @@ def keep(slides: Iterable[TileStates], n_tiles: int, scratch: Path) -> list[Tile
             if not xs:
                 _check_space(scratch, n_tiles * (2 * slide.h.shape[1] + 12))
             xs.append(slide.x)
+            cells.append(slide.cells)
             for block in slide.blocks():
                 h_file.write(_as_float16(block.h).data)
             scalars = [slide.attention, slide.attention_logits, slide.tile_margin]
@@ -42,7 +44,10 @@ def keep(slides: Iterable[TileStates], n_tiles: int, scratch: Path) -> list[Tile
         all_h = np.memmap(h_file, np.float16, "r").reshape(ends[-1], -1)
         all_scalars = np.memmap(scalar_file, np.float32, "r").reshape(ends[-1], -1)
     parts = zip(xs, np.split(all_h, ends[:-1]), np.split(all_scalars, ends[:-1]), strict=True)
-    return [TileStates(x, h, *columns.T) for x, h, columns in parts]
+    return [
+        TileStates(x, h, scalars[:, 0], scalars[:, 1], scalars[:, 2], own)
+        for (x, h, scalars), own in zip(parts, cells, strict=True)
+    ]
 
 
 def _check_space(scratch: Path, n_bytes: int) -> None:

@@ -23,20 +23,24 @@ class TileStates:
     """(N,)"""
     tile_margin: np.ndarray
     """(N,) the backbone's logit margin for a bag of that tile alone."""
+    cells: np.ndarray | None = None
+    """(N, 2) each tile's column and row, if these are all of a slide's tiles and have positions."""
 
     def __len__(self) -> int:
         return len(self.h)
 
     def __getitem__(self, tiles: slice | np.ndarray) -> Self:
-        return type(self)(**{name: np.asarray(rows)[tiles] for name, rows in vars(self).items()})
+        return type(self)(*(np.asarray(rows)[tiles] for rows in self._columns()))
 
     def blocks(self) -> Iterator[Self]:
         return (self[start : start + BLOCK_TILES] for start in range(0, len(self), BLOCK_TILES))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        names = vars(parts[0])
-        return cls(**{name: np.concatenate([vars(p)[name] for p in parts]) for name in names})
+        return cls(*map(np.concatenate, zip(*(part._columns() for part in parts), strict=True)))
+
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        return self.x, self.h, self.attention, self.attention_logits, self.tile_margin
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:

@@ -45,7 +45,7 @@ def partition_keys(plan: Plan, step: Step, fold: int = EVERY_FOLD) -> dict[int, 
 def count_folds(layout: Layout, name: str) -> int:
     """As its file now says. 0 for a broken one."""
     with suppress(UserError):
-        cohort = open_cohort(layout, open_cohort(layout, name).scored_by or name)
+        cohort = open_cohort(layout, open_cohort(layout, name).training_cohort or name)
         return len(clam_files(cohort.clam_run)) if cohort.clam_run else cohort.folds
     return 0
 

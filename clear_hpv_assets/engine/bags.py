@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from clear_hpv_assets.concepts.neighbours import grid_cells
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.plan import Plan, Unit
 from clear_hpv_assets.engine.runtime import Runtime, Task
-from clear_hpv_assets.engine.slide import EMBEDDINGS_FILE, EmbeddedSlide
+from clear_hpv_assets.engine.slide import EMBEDDINGS_FILE, TILES_FILE, EmbeddedSlide
 from clear_hpv_assets.explainer import FoldModel
-from clear_hpv_assets.store.bags import read_embeddings, unpack_embeddings
+from clear_hpv_assets.model.ensemble import Ensemble
+from clear_hpv_assets.store.bags import read_embeddings, read_positions, unpack_embeddings
 
 
 def scratch_folder(plan: Plan) -> Path:
@@ -38,6 +40,21 @@ def open_bag(plan: Plan, slide: EmbeddedSlide) -> np.ndarray:
 
 def open_bags(plan: Plan, slides: Iterable[EmbeddedSlide]) -> list[np.ndarray]:
     return [open_bag(plan, slide) for slide in slides]
+
+
+def open_cells(slide: EmbeddedSlide) -> np.ndarray | None:
+    """(N, 2) each tile's column and row, if the slide has positions."""
+    if not slide.tiles.has_positions:
+        return None
+    return grid_cells(*read_positions(slide.tiles_folder / TILES_FILE))
+
+
+def load_ensemble(plan: Plan, backbone: Unit) -> Ensemble:
+    model = plan.scoring_model or plan
+    outputs = (graph.MODELS, graph.CENTROIDS, graph.PREDICTIONS)
+    weights, concepts, predictors = (model.folders(output, backbone) for output in outputs)
+    folds = list(zip(weights, concepts, predictors, strict=True))
+    return Ensemble.load(folds, model.folder(graph.ATLAS, backbone))
 
 
 def load_fold(plan: Plan, unit: Unit) -> FoldModel:

@@ -33,7 +33,7 @@ def execute(runtime: Runtime, step: Step, name: str, folds: Sequence[int] = (EVE
 
 def train_first(runtime: Runtime, name: str, look_at_files: bool) -> None:
     """Compute the models that score the cohort, if it is external and they are out of date."""
-    training = Plan.load(runtime.layout, name).cohort.scored_by
+    training = Plan.load(runtime.layout, name).cohort.training_cohort
     need = next_need(runtime.layout, training, look_at_files) if training else None
     if training and need and need.step and not need.has_results:
         runtime.display.say(f"{training}, whose models score {name}, goes first: {need.reason}.")

@@ -41,7 +41,8 @@ def defining_files(cohort: Cohort) -> list[Path]:
 
 def _weights(cohort: Cohort) -> list[Path]:
     folds = clam_files(cohort.clam_run) if cohort.clam_run else []
-    return list(filter(None, [cohort.encoder.weights, *(fold.checkpoint for fold in folds)]))
+    checkpoints = (fold.checkpoint for fold in folds)
+    return list(filter(None, [cohort.encoder.weights, cohort.model_file, *checkpoints]))
 
 
 @dataclass(frozen=True)

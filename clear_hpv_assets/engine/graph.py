@@ -10,6 +10,7 @@ from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from clear_hpv_assets.concepts.settings import ATLAS as SHARED_METHOD
 from clear_hpv_assets.concepts.settings import CONCEPTS_VERSION
 from clear_hpv_assets.engine.checks import Check
 from clear_hpv_assets.engine.slide import EmbeddedSlide
@@ -25,7 +26,7 @@ from clear_hpv_assets.store.registry import registry_identity
 if TYPE_CHECKING:
     from clear_hpv_assets.engine.plan import Plan, Unit
 
-RESULTS_VERSION = 2
+RESULTS_VERSION = 3
 """Raise it whenever the same models give other splits, predictions, alignments or metrics."""
 
 
@@ -93,6 +94,7 @@ def _bags(slides: Iterable[EmbeddedSlide]) -> list[tuple[str, str]]:
 def _whole_cohort(plan: "Plan", unit: "Unit") -> object:
     snapshot = plan.snapshot
     paths = {"slides", "features", "clam_run", "labels", "training_labels", "encoder"}
+    paths.add("model_file")
     return (
         plan.cohort.model_dump(exclude=paths, context=FINGERPRINTING),
         (snapshot.encoder, snapshot.clinical, snapshot.positive_name, snapshot.negative_name),
@@ -114,7 +116,14 @@ def _labels_and_outcomes(plan: "Plan", unit: "Unit") -> object:
 
 
 def _bags_and_pixels(plan: "Plan", unit: "Unit") -> object:
-    return _bags(plan.embedded.values()), [slide.has_pixels for slide in plan.embedded.values()]
+    slides = plan.embedded.values()
+    return _bags(slides), [(slide.has_pixels, slide.entry.patient_id) for slide in slides]
+
+
+def _scored_by_all_folds(plan: "Plan", unit: "Unit") -> object:
+    assert plan.scoring_model
+    classifiers = [folder.name for folder in plan.scoring_model.folders(PREDICTIONS, unit)]
+    return _bags_and_pixels(plan, unit), classifiers
 
 
 def _given_names(plan: "Plan", unit: "Unit") -> object:
@@ -125,12 +134,16 @@ def _given_names(plan: "Plan", unit: "Unit") -> object:
 CLINICAL = Output(
     "clinical", located=lambda plan: [plan.layout.output("clinical", plan.snapshot.clinical)]
 )
+MODEL_FILE = Output(
+    "model_files",
+    located=lambda plan: plan.imported.folders_of_parts() if plan.imported else [],
+)
 SLIDES_STEP = Step(
     "slides",
     Stage.PREPARE,
     "The cohort file as it is now, and its slides or feature files with their patients and labels.",
     "its tables are to be read",
-    (CLINICAL,),
+    (CLINICAL, MODEL_FILE),
     table=schemas.SLIDES,
 )
 
@@ -212,20 +225,30 @@ ELBOWS = Output(
     is_needed=lambda plan: plan.cohort.concepts.k == "auto",
     is_read_by_all_folds=True,
 )
+SHARED_CONCEPTS = Output(
+    "shared_concepts",
+    "backbone",
+    CONCEPTS_VERSION,
+    made_from=(MODELS, ELBOWS),
+    settings=("concepts", "seed"),
+    reads=lambda plan, unit: [_bags(plan.held_out(fold)) for fold in range(len(plan.folds))],
+    if_external="borrowed",
+    is_needed=lambda plan: SHARED_METHOD in plan.cohort.concepts.methods,
+)
 CENTROIDS = Output(
     "centroids",
     "fold",
     CONCEPTS_VERSION,
-    made_from=(MODELS, ELBOWS),
+    made_from=(MODELS, ELBOWS, SHARED_CONCEPTS),
     settings=("concepts", "seed"),
     if_external="borrowed",
 )
 CENTROIDS_STEP = Step(
     "concept_centroids",
     Stage.FOLDS,
-    "Concepts, found among the tiles of each fold's training set.",
+    "Concepts: one atlas for all folds, and each fold's own from its training set.",
     "to find concepts in",
-    (CENTROIDS, ELBOWS),
+    (CENTROIDS, ELBOWS, SHARED_CONCEPTS),
     after=(SPLITS_STEP,),
     table=schemas.CENTROIDS,
 )
@@ -271,20 +294,28 @@ ATLAS = Output(
     "backbone",
     made_from=(MODELS, CENTROIDS),
     reads=_bags_and_pixels,
-    if_external="follows",
+    if_external="borrowed",
+)
+ENSEMBLE = Output(
+    "ensemble",
+    "backbone",
+    made_from=(MODELS, CENTROIDS, ATLAS),
+    reads=_scored_by_all_folds,
+    is_needed=lambda plan: plan.cohort.scored_by is not None,
 )
 ATLAS_STEP = Step(
     "concept_atlas",
     Stage.REPORT,
-    "One numbering of the concepts for all folds, their stability, and example tiles.",
+    "One numbering of the concepts for all folds, their stability, and example tiles. An "
+    "external cohort is explained here by all folds together.",
     "its concepts are to be aligned",
-    (ATLAS,),
+    (ATLAS, ENSEMBLE),
     table=schemas.CONCEPTS,
 )
 
 METRICS = Output(
     "metrics",
-    made_from=(SPLITS, FRACTIONS, PREDICTIONS, ATLAS),
+    made_from=(SPLITS, FRACTIONS, PREDICTIONS, ATLAS, ENSEMBLE),
     settings=("group_by",),
     if_external="follows",
 )
@@ -320,7 +351,7 @@ REGISTRY = Output(
 REGISTRY_STEP = Step(
     "registered_models",
     Stage.REPORT,
-    "Each fold's model, with its concepts and classifiers, as an MLflow run and version.",
+    "The cohort's model, and each fold's, with concepts and classifiers, as MLflow versions.",
     "its models are to be registered",
     (REGISTRY,),
     table=schemas.MODELS,

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from statistics import median
 
 import numpy as np
 
 from clear_hpv_assets.engine.checks import Check, CheckError
-from clear_hpv_assets.engine.plan import Plan
+from clear_hpv_assets.engine.plan import Imported, Plan, Published
 from clear_hpv_assets.engine.slide import EMBEDDINGS_FILE, MEAN_FILE, EmbeddedSlide
 from clear_hpv_assets.errors import UserError, listing
 from clear_hpv_assets.features import copies
@@ -42,8 +41,7 @@ def check_no_copies(plan: Plan) -> None:
         "Their tiles are nearly all alike. Remove the copy, or correct its patient in the label "
         "table.",
     )
-    if plan.scoring_model:
-        training = plan.scoring_model
+    if training := plan.training_cohort:
         found = find_copies(slides, list(training.embedded.values()))
         Check.PATIENTS_APART.refuse(
             (f"{slide.id} (as {original.id})" for slide, original in found),
@@ -77,17 +75,10 @@ def check_one_encoder(plan: Plan) -> None:
     )
 
 
-def check_same_features(slides: list[EmbeddedSlide], training: Plan) -> None:
+def check_same_features(slides: list[EmbeddedSlide], training: Published | Imported) -> None:
     """Refuse bags that the training cohort's models would misread."""
-    trained_on = list(training.embedded.values())
-    name, width = training.cohort.name, trained_on[0].bag.width
-    encoder = next((s.tiles.extractor for s in trained_on if s.tiles.extractor), None)
-    sizes = [slide.tiles.tile_um for slide in trained_on if slide.tiles.tile_um]
-    tile_um = median(sizes) if sizes else None
-    if training.snapshot.encoder:
-        tiles = training.cohort.tiles
-        encoder = training.snapshot.encoder.name
-        tile_um = None if tiles.mpp == "native" else tiles.size_px * tiles.mpp
+    name, features = training.name, training.features
+    width, encoder, tile_um = features.width, features.encoder, features.tile_um
     for slide in slides:
         own, path = slide.tiles, slide.contents[0].source.path
         if slide.bag.width != width:

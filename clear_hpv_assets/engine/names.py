@@ -1,15 +1,18 @@
 """Names that people give to concepts. A name holds on to tiles, so it survives retraining."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from clear_hpv_assets.cohorts.file import cohort_files
+from clear_hpv_assets.concepts.settings import ATLAS
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.alignments import SAMPLE_FILE, alignments_of
 from clear_hpv_assets.engine.plan import Plan, Unit
 from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.model.alignments import Alignments
 from clear_hpv_assets.store.files import read_json, write_json, write_text
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import Publication
@@ -27,38 +30,50 @@ class Name(BaseModel):
     method: str
     tiles: dict[str, tuple[str, str]]
     """By slide fingerprint, the numbers of the sampled tiles inside and outside of the concept."""
+    is_for_atlas_too: bool = True
+    """A name from before there was an atlas also goes to the atlas's concept of those tiles."""
 
 
 _NAMES = TypeAdapter(list[Name])
+ConceptKey = tuple[str, str, int]
+"""Backbone, method and number."""
 
 
 def write_concepts(plan: Plan) -> None:
     """The tables `concepts` and `fold_concepts`, as the names now stand."""
-    from clear_hpv_assets.store.tables import write_rows  # pyarrow, which `status` does without
-
     if not plan.unfinished(graph.NAMES):
         return
     names = load_names(plan)
-    placed = place_names(plan, names)
+    placed = {concept: given.name for concept, given in place_names(plan, names).items()}
+    alignments = {backbone: alignments_of(plan, backbone) for backbone in plan.cohort.backbones}
+    with plan.writing(graph.NAMES) as folder:
+        write_concept_tables(folder, alignments, placed)
+        unplaced = dict.fromkeys(n.name for n in names if n.name not in placed.values())
+        write_json(folder / _SET_ASIDE_FILE, list(unplaced))
+
+
+def write_concept_tables(
+    folder: Path, by_backbone: Mapping[str, Alignments], names: Mapping[ConceptKey, str | None]
+) -> None:
+    from clear_hpv_assets.store.tables import write_rows  # pyarrow, which `status` does without
+
     concepts, fold_concepts = [], []
-    for backbone in plan.cohort.backbones:
-        for method, alignment in alignments_of(plan, backbone).items():
+    for backbone, alignments in by_backbone.items():
+        for method, alignment in alignments.items():
             for concept, stability in enumerate(alignment.stability):
-                given = placed.get((backbone, method, concept))
+                name = names.get((backbone, method, concept))
                 row = {"backbone": backbone, "method": method, "concept": concept}
-                concepts.append(row | {"name": given and given.name, "stability": stability})
+                concepts.append(row | {"name": name, "stability": stability})
                 for fold, ids in enumerate(alignment.aligned_ids):
                     overlap = alignment.overlap[fold][concept]
                     fold_concepts.append(
                         row
                         | {"fold": fold, "local_concept": ids.index(concept)}
                         | {"is_reference": fold == alignment.reference_fold, "overlap": overlap}
-                        | {"name": given.name if given and overlap >= LEAST_OVERLAP else None}
+                        | {"name": name if overlap >= LEAST_OVERLAP else None}
                     )
-    with plan.writing(graph.NAMES) as folder:
-        write_rows(folder, CONCEPTS, concepts)
-        write_rows(folder, FOLD_CONCEPTS, fold_concepts)
-        write_json(folder / _SET_ASIDE_FILE, [n.name for n in names if n not in placed.values()])
+    write_rows(folder, CONCEPTS, concepts)
+    write_rows(folder, FOLD_CONCEPTS, fold_concepts)
 
 
 def names_notice(layout: Layout, publication: Publication) -> str | None:
@@ -71,7 +86,7 @@ def names_notice(layout: Layout, publication: Publication) -> str | None:
                 f"{', '.join(map(repr, names))}. Those names are set aside in {own}, and return "
                 "if their concepts do."
             )
-    if "names" in publication.folders and not own.exists():
+    if {"names", "atlas"} <= publication.folders.keys() and not own.exists():
         owned = map(layout.names, cohort_files(layout.cohorts))
         for stray in sorted({*layout.cohorts.glob(layout.names("*").name)}.difference(owned)):
             with np.load(layout.outputs / publication.folders["atlas"][0] / SAMPLE_FILE) as sample:
@@ -87,11 +102,13 @@ def names_notice(layout: Layout, publication: Publication) -> str | None:
 def load_names(plan: Plan) -> list[Name]:
     file = plan.layout.names(plan.cohort.name)
     try:
-        return _NAMES.validate_json(file.read_bytes()) if file.exists() else []
+        stored = _NAMES.validate_json(file.read_bytes()) if file.exists() else []
     except ValidationError as error:
         raise UserError(
             f"{file} is damaged: {error.errors()[0]['msg']}. Undo the edit, or move the file away."
         ) from error
+    copies = [name.model_copy(update={"method": ATLAS}) for name in stored if name.is_for_atlas_too]
+    return [name.model_copy(update={"is_for_atlas_too": False}) for name in copies + stored]
 
 
 def save_names(plan: Plan, names: list[Name]) -> None:
@@ -99,9 +116,7 @@ def save_names(plan: Plan, names: list[Name]) -> None:
 
 
 def sampled_concepts(plan: Plan, backbone: str, method: str) -> dict[tuple[str, int], int]:
-    """The sampled tiles' concepts under the reference fold. Empty if there are no such concepts."""
-    if backbone not in plan.cohort.backbones:
-        return {}
+    """The sampled tiles' concepts, as their pictures show them. Empty if there are no such."""
     with np.load(plan.folder(graph.ATLAS, Unit(backbone)) / SAMPLE_FILE) as sample:
         if f"concept/{method}" not in sample:
             return {}
@@ -109,19 +124,23 @@ def sampled_concepts(plan: Plan, backbone: str, method: str) -> dict[tuple[str, 
         return dict(zip(tiles, sample[f"concept/{method}"].tolist(), strict=True))
 
 
-def place_names(plan: Plan, names: list[Name]) -> dict[tuple[str, str, int], Name]:
-    """Pair names with concepts, best overlap first. Of equals, the newer name wins."""
-    pairs = [
-        (overlap, age, concept)
-        for age, name in enumerate(names)
-        for concept, overlap in _overlaps(name, sampled_concepts(plan, name.backbone, name.method))
-        if overlap >= LEAST_OVERLAP
-    ]
-    placed: dict[tuple[str, str, int], Name] = {}
-    for _, age, concept in sorted(pairs, reverse=True):
-        name = names[age]
-        if name not in placed.values():
-            placed.setdefault((name.backbone, name.method, concept), name)
+def place_names(plan: Plan, names: list[Name]) -> dict[ConceptKey, Name]:
+    """Pair names with concepts, best overlap first. Of equals, the newer name wins.
+
+    A name whose backbone the cohort no longer has looks for its tiles under the first one.
+    """
+    backbones, pairs = plan.cohort.backbones, []
+    for age, name in enumerate(names):
+        backbone = name.backbone if name.backbone in backbones else backbones[0]
+        for concept, overlap in _overlaps(name, sampled_concepts(plan, backbone, name.method)):
+            if overlap >= LEAST_OVERLAP:
+                pairs.append(
+                    (backbone == name.backbone, overlap, age, (backbone, name.method, concept))
+                )
+    placed: dict[ConceptKey, Name] = {}
+    for _, _, age, key in sorted(pairs, reverse=True):
+        if names[age] not in placed.values():
+            placed.setdefault(key, names[age])
     return placed
 
 

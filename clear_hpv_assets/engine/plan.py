@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from clear_hpv_assets.cohorts.folds import Fold
@@ -15,8 +16,10 @@ from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.graph import Output, Step
 from clear_hpv_assets.engine.slide import EmbeddedSlide, StoredSlide, look_up
-from clear_hpv_assets.engine.snapshot import Checkpoint, Snapshot, load_snapshot
+from clear_hpv_assets.engine.snapshot import Checkpoint, ModelFile, Snapshot, load_snapshot
 from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.model.card import Features
+from clear_hpv_assets.model.file import fold_folder
 from clear_hpv_assets.store.files import read_json
 from clear_hpv_assets.store.fingerprints import fingerprint
 from clear_hpv_assets.store.layout import Layout
@@ -72,20 +75,35 @@ class Plan:
         return {slide.id: ready for slide in self.slides if (ready := slide.embedded())}
 
     @cached_property
-    def scoring_model(self) -> "Published | None":
-        """The training cohort's published models, if this cohort is external."""
-        if self.cohort.scored_by is None:
+    def training_cohort(self) -> "Published | None":
+        """The study's own cohort whose published models score this one."""
+        if self.cohort.training_cohort is None:
             return None
-        model = Published.load(self.layout, self.cohort.scored_by)
+        model = Published.load(self.layout, self.cohort.training_cohort)
         if not model.embedded:  # An older version made them, and would have made ours otherwise.
             raise model.missing(graph.EMBEDDINGS_STEP)
         return model
+
+    @cached_property
+    def imported(self) -> "Imported | None":
+        file = self.snapshot.model_file
+        return Imported(self.layout, file) if file else None
+
+    @property
+    def scoring_model(self) -> "Published | Imported | None":
+        """Whose models score this cohort, if it is external."""
+        return self.imported or self.training_cohort
 
     @cached_property
     def folds(self) -> list[Fold]:
         if not is_finished(splits := self.folder(graph.SPLITS)):
             raise self.missing(graph.SPLITS_STEP)
         return [Fold(*map(tuple, sides)) for sides in read_json(splits / FOLDS_FILE)]
+
+    @cached_property
+    def first_tested(self) -> dict[str, int]:
+        """By slide id, the fold whose prediction is shown. CLAM's splits may test a slide twice."""
+        return {s: number for number, fold in reversed([*enumerate(self.folds)]) for s in fold.test}
 
     def held_out(self, fold: int) -> list[EmbeddedSlide]:
         return self.pick(self.folds[fold].test)
@@ -194,3 +212,51 @@ class Published(Plan):
         folders = self.publication.folders[output.kind]
         # The first release stored one elbow for all folds.
         return self.layout.outputs / folders[self.units(output).index(unit) % len(folders)]
+
+    @property
+    def name(self) -> str:
+        return self.cohort.name
+
+    @property
+    def n_folds(self) -> int:
+        return len(self.folds)
+
+    @property
+    def class_names(self) -> tuple[str, str]:
+        return self.snapshot.positive_name, self.snapshot.negative_name
+
+    @property
+    def features(self) -> Features:
+        slides, tiles = list(self.embedded.values()), self.cohort.tiles
+        if not slides:
+            raise self.missing(graph.EMBEDDINGS_STEP)
+        encoder = next((s.tiles.extractor for s in slides if s.tiles.extractor), None)
+        sizes = [slide.tiles.tile_um for slide in slides if slide.tiles.tile_um]
+        tile_um = median(sizes) if sizes else None
+        if self.snapshot.encoder:
+            encoder = self.snapshot.encoder.name
+            tile_um = None if tiles.mpp == "native" else tiles.size_px * tiles.mpp
+        return Features(width=slides[0].bag.width, encoder=encoder, tile_um=tile_um)
+
+
+class Imported:
+    """A model file in the store. It stands in for a training cohort's outputs."""
+
+    def __init__(self, layout: Layout, file: ModelFile) -> None:
+        card = self.card = file.card
+        self.name, self.n_folds, self.features = card.cohort, card.n_folds, card.features
+        self.class_names = card.positive, card.negative
+        self.root = layout.output(graph.MODEL_FILE.kind, file.digest)
+
+    def folder(self, output: Output, unit: Unit = WHOLE) -> Path:
+        """Each fold has one for all of its outputs, and the rest share another."""
+        return self._fold(unit.fold) if output.per == "fold" else self.root
+
+    def folders(self, output: Output, within: Unit = WHOLE) -> list[Path]:
+        return self.folders_of_parts()[1:] if output.per == "fold" else [self.root]
+
+    def folders_of_parts(self) -> list[Path]:
+        return [self.root, *map(self._fold, range(self.n_folds))]
+
+    def _fold(self, fold: int) -> Path:
+        return self.root.with_name(f"{self.root.name}-{fold_folder(fold)}")

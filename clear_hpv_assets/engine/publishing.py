@@ -23,8 +23,8 @@ def publication_up_to(plan: Plan, last: Step) -> Publication:
 def connect_to(plan: Plan, *outputs: Output) -> DuckDBPyConnection:
     """The views as they would be with only those outputs published."""
     shown = {plan.cohort.name: _publication(plan, outputs)}
-    if plan.scoring_model:
-        shown[plan.scoring_model.cohort.name] = plan.scoring_model.publication
+    if training := plan.training_cohort:
+        shown[training.name] = training.publication
     return connect(plan.layout, shown)
 
 
@@ -57,10 +57,10 @@ def _publication(plan: Plan, outputs: Sequence[Output]) -> Publication:
         key=plan.folder(graph.METRICS).name if graph.METRICS in outputs else None,
     )
     for output in outputs:
-        if output.is_needed(plan) and not (
-            plan.cohort.scored_by and output.if_external == "borrowed"
-        ):
+        # The views take a training cohort's tables from its own publication. A file has none.
+        is_own = output.if_external != "borrowed" or not plan.cohort.scored_by
+        if output.is_needed(plan) and (is_own or (plan.imported and output is graph.NAMES)):
             publication = publication.showing(plan.layout, output.kind, plan.folders(output))
-    if graph.PREDICTIONS in outputs and (model := plan.scoring_model):
-        return replace(publication, scored_by=model.cohort.name, training_key=model.publication.key)
+    if graph.NAMES in outputs and (model := plan.training_cohort):
+        return replace(publication, scored_by=model.name, training_key=model.publication.key)
     return publication

@@ -14,6 +14,7 @@ from clear_hpv_assets.engine.files import CohortFiles, still_changing
 from clear_hpv_assets.engine.slide import Content, Slide
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.features.settings import EMBEDDING_VERSION, Encoder, EncoderSettings
+from clear_hpv_assets.model.card import Card
 from clear_hpv_assets.sources import Source, refuse_dangling
 from clear_hpv_assets.store.files import read_json, write_text
 from clear_hpv_assets.store.fingerprints import digest, digests, fingerprint, stamp
@@ -39,6 +40,14 @@ class Checkpoint:
             raise changed_meanwhile(self.path)
 
 
+@dataclass(frozen=True)
+class ModelFile:
+    """The file that scores an external cohort, as it was unpacked into the store."""
+
+    digest: str
+    card: Card
+
+
 class Snapshot(BaseModel, validate_by_name=True):
     cohort: Cohort
     definition: str
@@ -53,6 +62,7 @@ class Snapshot(BaseModel, validate_by_name=True):
     unmatched_rows: list[str]
     positive_name: str
     negative_name: str
+    model_file: ModelFile | None = None
 
 
 def load_snapshot(folder: Path) -> Snapshot | None:

@@ -51,7 +51,7 @@ def in_running_order(layout: Layout, names: list[str]) -> list[str]:
     scored: dict[str, None] = {}
     for name in names:
         try:
-            training = open_cohort(layout, name).scored_by
+            training = open_cohort(layout, name).training_cohort
         except UserError:
             training = None
         trained[training or name] = None
@@ -66,7 +66,7 @@ def last_edit(layout: Layout, name: str) -> float:
     with suppress(UserError):
         cohort = open_cohort(layout, name)
         files += defining_files(cohort)
-        if training := cohort.scored_by:
+        if training := cohort.training_cohort:
             files += [cohort_files(layout.cohorts)[training], layout.publication(training)]
     return max((file.stat().st_ctime for file in files if file.exists()), default=0)
 
@@ -92,15 +92,15 @@ def scans_stamp(plan: Plan) -> str:
 
 def with_training(plan: Plan) -> list[Plan]:
     """It and any training cohort, whose latest snapshot knows where its slides lie now."""
-    return [plan, *(Plan.load(plan.layout, name) for name in [plan.cohort.scored_by] if name)]
+    return [plan, *(Plan.load(plan.layout, name) for name in [plan.cohort.training_cohort] if name)]
 
 
 def _next_need(layout: Layout, name: str, look_at_files: bool) -> Need | None:
     cohort = open_cohort(layout, name)
-    if cohort.scored_by:
-        ahead = next_need(layout, cohort.scored_by, look_at_files=False)
+    if cohort.training_cohort:
+        ahead = next_need(layout, cohort.training_cohort, look_at_files=False)
         if ahead and not ahead.has_results:
-            return Need(None, f"waits for {cohort.scored_by}")
+            return Need(None, f"waits for {cohort.training_cohort}")
 
     files = list_files(cohort) if look_at_files else None
     snapshot = load_snapshot(layout.states / name)

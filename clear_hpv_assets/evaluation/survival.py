@@ -1,7 +1,6 @@
 """Time to an event from concept fractions: Cox's model, Harrell's C and Kaplan-Meier curves."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -19,26 +18,18 @@ RIDGE = 1.0
 FEWEST_EVENTS = 2
 
 
-@dataclass(frozen=True)
-class CoxRisks:
-    """Log hazard ratios against the median training patient, and who lies above that patient."""
-
-    risk: np.ndarray
-    high_risk: np.ndarray
-
-
-def cox_risks(
+def fit_cox(
     train_fractions: np.ndarray,
     time: np.ndarray,
     event: np.ndarray,
-    test_fractions: np.ndarray,
     patients: Sequence[str] | None = None,
-) -> CoxRisks | None:
-    """Fit a ridge Cox model (Breslow's ties) to n training rows, and score m test rows.
+) -> tuple[np.ndarray, float] | None:
+    """A ridge Cox model (Breslow's ties), as weights (K,) and a bias.
 
-    Fractions are (n, K) and (m, K). Where the rows are slides, `patients` (n,) names their
-    patients, each of whom then counts once, with their mean fractions. Rows without a time or an
-    event are left out. None means too few events, or fractions that do not vary.
+    `fractions @ weights + bias` is the log hazard ratio against the median training patient.
+    Fractions are (n, K). Where the rows are slides, `patients` (n,) names their patients, each of
+    whom then counts once, with their mean fractions. Rows without a time or an event are left out.
+    None means too few events, or fractions that do not vary.
     """
     known = pd.DataFrame(np.asarray(train_fractions, np.float64))
     known["time"], known["event"] = as_floats(pd.Series(time)), as_floats(pd.Series(event))
@@ -62,8 +53,7 @@ def cox_risks(
         method="trust-exact",
     )
     beta = fit.x / scale
-    risk = np.asarray(test_fractions, np.float64) @ beta - np.median(fractions @ beta)
-    return CoxRisks(risk=risk, high_risk=risk > 0)
+    return beta, -float(np.median(fractions @ beta))
 
 
 def concordance(risks: pd.DataFrame, seed: int) -> pd.DataFrame:

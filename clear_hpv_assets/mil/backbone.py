@@ -34,6 +34,9 @@ class MarginTerms:
 
     by_tile: np.ndarray
     bias: float
+    branches: tuple[np.ndarray, np.ndarray] | None = None
+    """Each branch's attention and each tile's value in it, both (branches, N), if the margin is a
+    sum of such weighted means. Tiles can then be left out without pooling again."""
 
 
 class Backbone(nn.Module, ABC):

@@ -47,7 +47,7 @@ class GatedBackbone(Backbone):
     def pool(
         self, h: Tensor, dropout: Dropout = no_dropout, log_counts: Tensor | None = None
     ) -> Pooled:
-        scores = torch.cat([self._scores(block, dropout) for block in h.split(BLOCK_TILES)])
+        scores = torch.cat([self.scores(block, dropout) for block in h.split(BLOCK_TILES)])
         weights = (scores.T if log_counts is None else scores.T + log_counts).softmax(1)
         log_attention = scores.T.detach().log_softmax(1)
         return Pooled(
@@ -58,14 +58,17 @@ class GatedBackbone(Backbone):
         return h @ self.margin_directions().sum(0) + self._margin_bias()
 
     def margin_terms(self, h: Tensor, pooled: Pooled) -> MarginTerms:
-        by_branch = pooled.log_attention.exp() * (self.margin_directions() @ h.T)
-        return MarginTerms(by_branch.sum(0).cpu().numpy(), float(self._margin_bias()))
+        attention = pooled.log_attention.double().exp().cpu().numpy()
+        values = (self.margin_directions() @ h.T).cpu().numpy()
+        bias = float(self._margin_bias())
+        return MarginTerms((attention * values).sum(0), bias, (attention, values))
 
     def _margin_bias(self) -> Tensor:
         return self.head.bias[1] - self.head.bias[0]
 
-    def _scores(self, h: Tensor, dropout: Dropout) -> Tensor:
-        content, gate = self.gate(h).chunk(2, dim=1)
+    def scores(self, h: Tensor, dropout: Dropout = no_dropout) -> Tensor:
+        """(..., branches) Each branch's attention logit."""
+        content, gate = self.gate(h).chunk(2, dim=-1)
         # CLAM drops out each factor; one mask on their product has the same distribution.
         rate = 1 - (1 - self.settings.dropout) ** 2
         return self.scorer(dropout(content.tanh() * gate.sigmoid(), rate))

@@ -36,6 +36,8 @@ class Contributions:
     exact: bool
     """If so, `bias + by_concept.sum()` is the margin. If not, each value is what the margin loses
     when that concept's tiles are left out, and there is no bias."""
+    margins_without: np.ndarray
+    """(k,) The margin when a concept's tiles are left out. A slide with none left has 0."""
 
 
 @torch.no_grad()
@@ -83,14 +85,31 @@ def contributions(
     """Split the margin of `output = infer(model, bag)` over the tiles' concepts (N,), in [0, k)."""
     if concept.shape != (len(bag),) or concept.min() < 0 or concept.max() >= k:
         raise ValueError(f"Each of the {len(bag)} tiles needs one concept from 0 to {k - 1}.")
-    if terms := output.margin_terms:
-        return Contributions(np.bincount(concept, terms.by_tile, k), terms.bias, exact=True)
-    by_concept = np.zeros(k)
-    for present in np.unique(concept):
-        rest = torch.from_numpy(output.h[concept != present]).to(model.device)
-        # A slide with no tiles left favours neither class.
-        by_concept[present] = output.margin - (float(model.pool(rest).margin) if len(rest) else 0)
-    return Contributions(by_concept, bias=None, exact=False)
+    without, terms = _margins_without(model, output, concept, k), output.margin_terms
+    if terms:
+        return Contributions(np.bincount(concept, terms.by_tile, k), terms.bias, True, without)
+    return Contributions(output.margin - without, None, False, without)
+
+
+def _margins_without(
+    model: Backbone, output: SlideOutput, concept: np.ndarray, k: int
+) -> np.ndarray:
+    present, terms = np.unique(concept), output.margin_terms
+    without = np.full(k, output.margin)
+    if len(present) == 1:
+        without[present] = 0
+    elif terms and terms.branches:
+        others = np.arange(k) != present[:, None]
+        without[present] = terms.bias
+        for attention, values in zip(*terms.branches, strict=True):
+            weights = attention + np.finfo(float).tiny
+            sums, totals = (np.bincount(concept, each, k) for each in (weights * values, weights))
+            without[present] += (others @ sums) / (others @ totals)
+    else:
+        for each in present:
+            rest = torch.from_numpy(output.h[concept != each]).to(model.device)
+            without[each] = float(model.pool(rest).margin)
+    return without
 
 
 def _tile_margins(model: Backbone, h: Tensor, block_tiles: int) -> np.ndarray:

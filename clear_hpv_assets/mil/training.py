@@ -13,7 +13,9 @@ from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.hardware import best_device
 from clear_hpv_assets.mil.backbone import Backbone, cross_entropy
 from clear_hpv_assets.mil.backbones import build
+from clear_hpv_assets.mil.backbones.additive import Additive
 from clear_hpv_assets.mil.bags import check_bag
+from clear_hpv_assets.mil.batched import train_in_batches
 from clear_hpv_assets.mil.dropout import SeededDropout
 from clear_hpv_assets.mil.sampling import TileSampler
 from clear_hpv_assets.mil.settings import TrainingSettings
@@ -30,8 +32,9 @@ class TrainingRun:
     """With the weights of `best_epoch`."""
     train_losses: list[float]
     val_losses: list[float]
+    """Empty for `additive`, which learns from the validation slides too."""
     best_epoch: int
-    """The index of the lowest validation loss."""
+    """The index of the lowest validation loss, or else of the last epoch."""
 
 
 def train(
@@ -62,6 +65,10 @@ def train(
     rng = np.random.default_rng(seed)
     _initialise(model, rng)
     model.to(best_device())
+    if isinstance(model, Additive):
+        losses = train_in_batches(model, [*train_bags, *val_bags], train_classes + val_classes, rng)
+        model.zero_grad()
+        return TrainingRun(model.eval(), losses, [], len(losses) - 1)
     model.input_scale = 1 / _typical_value(train_bags)
     epochs = _epochs(model, train_bags, train_classes, rng)
     train_losses: list[float] = []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from clear_hpv_assets.report.atlas import Atlas, AtlasEntry
 from clear_hpv_assets.report.results import Estimate, Scorecard
+from clear_hpv_assets.report.slide_view import Concept
 from clear_hpv_assets.report.subject import Subject
 from clear_hpv_assets.report.wording import REFERENCES, counted, decimal, percent
 
@@ -38,12 +39,18 @@ def headline(subject: Subject, model: Scorecard, tally: Tally) -> str:
             f"{patients}. All are {only}, so how well it tells the classes apart is unknown."
         )
     figure = f"AUC {decimal(auc.value)}{_interval(auc)} in {patients}"
-    clear = abs(auc.value - 0.5) > _reach_of_chance(tally)
-    if clear and auc.high is not None and auc.high < 0.5:
+    if 0.5 - auc.value > _reach_of_chance(tally) and auc.high is not None and auc.high < 0.5:
         return f"The model ranks {positive} and {negative} the wrong way round: {figure}."
-    if not clear or auc.low is None or auc.low <= 0.5:
+    if not tells_apart(model, tally):
         return f"The model is not shown to tell {positive} from {negative}: {figure}."
     return f"The model tells {positive} from {negative} with {figure}."
+
+
+def tells_apart(model: Scorecard, tally: Tally) -> bool:
+    auc = model.metrics["auc"]
+    if auc.value is None or auc.low is None:
+        return False
+    return auc.low > 0.5 and auc.value - 0.5 > _reach_of_chance(tally)
 
 
 def leading_concepts(atlas: Atlas) -> list[AtlasEntry]:
@@ -72,7 +79,9 @@ def against_references(cards: Sequence[Scorecard]) -> list[tuple[bool, str]]:
     return findings
 
 
-def cautions(subject: Subject, model: Scorecard, tally: Tally, atlas: Atlas | None) -> list[str]:
+def cautions(
+    subject: Subject, model: Scorecard, tally: Tally, concepts: Sequence[Concept]
+) -> list[str]:
     found = []
     fewest, name = min(
         (tally.positive, subject.positive_name), (tally.negative, subject.negative_name)
@@ -82,9 +91,8 @@ def cautions(subject: Subject, model: Scorecard, tally: Tally, atlas: Atlas | No
         found.append(f"Only {counted(fewest, 'patient')} {verb} {name}, so every figure is rough.")
     if any(model.metrics[name].low == 1 for name in ("auc", "accuracy")):
         found.append("A perfect score here gives no interval. Other patients may well be harder.")
-    concepts = [entry.concept for entry in atlas.entries] if atlas else []
     for mark, text in {
-        "unstable": "Unstable, as the folds group their tiles differently: {1} ({0}).",
+        "unstable": "Unstable, as other patients would group their tiles differently: {1} ({0}).",
         "one site": "Mostly from one site: {1} ({0}).",
         "one slide": "Mostly from one slide: {1} ({0}).",
     }.items():

@@ -38,6 +38,8 @@ class AtlasEntry:
     """By cohort and kind."""
     richest: list[Row]
     """The slides with most of it, and their `share`. They stand in where there are no pixels."""
+    ablation: Row | None
+    """Its row of `concept_ablations`."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def read_atlas(
     weighting, profiles = _profiles(results, subject.cohort, place)
     in_training = _profiles(results, training, place)[1] if results.external else {}
     sources = grouped(results.rows("concept_sources", cohort=training, **place), "concept")
+    ablations = {row["concept"]: row for row in results.rows("concept_ablations", **place)}
     richest = grouped(
         results.query(
             f"""FROM ({_SLIDE_SHARES}) WHERE weighting = $weighting AND share > 0
@@ -94,6 +97,7 @@ def read_atlas(
                 source,
                 own,
                 richest.get(concept.id, []),
+                ablations.get(concept.id),
             )
         )
     return Atlas(backbone, method, weighting, entries)

@@ -91,7 +91,9 @@ class CohortPages:
             atlas=atlas,
             leading=answer.leading_concepts(atlas) if atlas else [],
             references=answer.against_references(cards),
-            cautions=answer.cautions(subject, cards[0], tally, atlas),
+            cautions=answer.cautions(
+                subject, cards[0], tally, [e.concept for e in atlas.entries] if atlas else []
+            ),
             unfamiliar=[view for view in self._views if view.unfamiliar],
             n_pages=len(self._views),
             tables={

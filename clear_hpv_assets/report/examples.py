@@ -1,17 +1,21 @@
 """The concepts' example tiles."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from PIL import Image
 
 from clear_hpv_assets.report.frames import Frame
 from clear_hpv_assets.report.pictures import Album, crop, picture_name
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.slide_view import Scan
+from clear_hpv_assets.report.wording import EXAMPLES
 
 FOLDER = "tiles"
-_SHOWN, _SHOWN_IN_A_ROW = 12, 8
-_TILE_PX = 256
+TILE_PX = 256
+_IN_A_ROW = 8
 _JOB_TILES = 64
 
 
@@ -23,12 +27,17 @@ class Example:
     concept: int
     kind: str
     slide_id: str
-    scan: Scan
-    area: Frame
+    source: tuple[Scan, Frame] | Path
+    """Where it lies on its slide, or the picture that came in a model file."""
 
     @property
     def picture(self) -> str:
-        return picture_name("tile", ".jpg", self.scan.key, self.area)
+        if isinstance(self.source, Path):
+            return picture_name("tile", ".jpg", self.source.parts[-2:])
+        return picture_name("tile", ".jpg", self.source[0].key, self.source[1])
+
+    def draw(self) -> Image.Image | Path:
+        return self.source if isinstance(self.source, Path) else crop(*self.source, TILE_PX)
 
 
 @dataclass(frozen=True)
@@ -42,33 +51,43 @@ class ExampleJob:
     def run(self) -> None:
         cache, album = Album(self.cache), Album(self.report / FOLDER)
         for example in self.examples:
-            if name := cache.add(
-                example.picture, partial(crop, example.scan, example.area, _TILE_PX)
-            ):
+            if name := cache.add(example.picture, example.draw):
                 album.add(name, partial(self.cache.joinpath, name))
 
 
 def find_examples(results: Results) -> list[Example]:
     """Best first. An external cohort has its most attended tiles too, and its training cohort's."""
     subject = results.subject
-    wanted = [(subject.cohort, ["nearest"])]
-    if subject.scored_by:
-        wanted = [(subject.cohort, ["nearest", "attended"]), (subject.scored_by, ["nearest"])]
+    wanted = [
+        (subject.cohort, [kind for kind in EXAMPLES if results.external or kind != "attended"])
+    ]
+    if subject.scored_by and not subject.model_file:
+        wanted.append((subject.scored_by, ["nearest"]))
     examples = []
     for cohort, kinds in wanted:
         for row in results.query(
             """SELECT backbone, method, concept, kind, slide_id, x, y, size
                FROM (FROM concept_examples WHERE cohort = $cohort AND kind IN $kinds AND rank < $n)
                JOIN (FROM tiles WHERE cohort = $cohort) USING (slide_id, tile)
-               ORDER BY backbone, method, concept, kind, rank""",
+               ORDER BY backbone, method, concept, list_position($kinds, kind), rank""",
             cohort=cohort,
             kinds=kinds,
-            n=_SHOWN_IN_A_ROW if results.external else _SHOWN,
+            n=_IN_A_ROW,
         ):
             x, y, size = row.pop("x"), row.pop("y"), row.pop("size")
             if scan := subject.scans.get((cohort, row["slide_id"])):
-                examples.append(Example(cohort, **row, scan=scan, area=Frame(x, y, size, size)))
+                examples.append(Example(cohort, **row, source=(scan, Frame(x, y, size, size))))
+    for file in sorted(subject.model_file.folder.glob("C*.jpg")) if subject.model_file else []:
+        if number := re.match(r"C(\d+)-", file.name):
+            backbone = subject.backbones[0]
+            own = (backbone, next(iter(results.concepts(backbone))), int(number[1]), "nearest")
+            examples.append(Example(str(subject.scored_by), *own, "the training cohort", file))
     return examples
+
+
+def travelling_name(concept: int, number: int) -> str:
+    """Of an example tile in a model file."""
+    return f"C{concept}-{number:04}.jpg"
 
 
 def plan_examples(results: Results, report: Path, cache: Path) -> list[ExampleJob]:

@@ -10,7 +10,7 @@ import numpy as np
 from clear_hpv_assets.report.pages import slide_folder
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.slide_page import write_slide
-from clear_hpv_assets.report.slide_queries import SHOWN_FOLDS, shown_folds_values, slide_views
+from clear_hpv_assets.report.slide_queries import shown, slide_views
 from clear_hpv_assets.report.slide_view import SlideView
 from clear_hpv_assets.report.version import REPORT_VERSION
 from clear_hpv_assets.store.files import read_json, write_json
@@ -44,9 +44,11 @@ class PageJob:
 
 
 def plan_pages(results: Results, report: Path) -> list[PageJob]:
-    subject, tile_sums = results.subject, _tile_sums(results)
-    stale = []
-    for view in slide_views(results):
+    subject, views, stale = results.subject, slide_views(results), []
+    tile_sums = _tile_sums(
+        results, [each.method for view in views[:1] for each in view.explanations]
+    )
+    for view in views:
         # A slide that only moved is the same slide.
         content = replace(view, scan=None), view.scan and (view.scan.key, view.scan.info)
         stamp = fingerprint(REPORT_VERSION, subject.cohort, content, tile_sums.get(view.slide_id))
@@ -78,7 +80,7 @@ def _batches(stale: list[tuple[SlideView, str]]) -> Iterator[list[tuple[SlideVie
         yield batch
 
 
-def _tile_sums(results: Results) -> dict[str, int]:
+def _tile_sums(results: Results, methods: list[str]) -> dict[str, int]:
     """For each slide, a checksum of its tiles' positions, concepts and attention."""
     rows = results.query(
         f"""SELECT slide_id, sum(checksum) AS total FROM (
@@ -86,11 +88,10 @@ def _tile_sums(results: Results) -> dict[str, int]:
                 WHERE cohort = $cohort
                 UNION ALL
                 SELECT slide_id, hash(method, tile, concept, attention)
-                FROM tile_concepts
-                JOIN ({SHOWN_FOLDS}) USING (cohort, backbone, method, slide_id, fold)
-                WHERE cohort = $cohort AND backbone = $backbone AND method IN $methods)
+                FROM {shown("tile_concepts", results.external)} WHERE method IN $methods)
             GROUP BY ALL""",
-        **shown_folds_values(results),
+        backbone=results.subject.backbones[0],
+        methods=methods,
     )
     return {row["slide_id"]: row["total"] for row in rows}
 
@@ -108,20 +109,16 @@ def with_tiles(
     if len(tiles["slide"]) == 0:
         return list(views)
 
-    shown = [(view.slide_id, e.method, e.fold) for view in views for e in view.explanations]
+    methods = [each.method for each in views[0].explanations]
     concepts = connection.execute(
-        f"""SELECT shown, concept, attention FROM tile_concepts
-            JOIN (SELECT unnest(range(len($ids))) AS shown, unnest($ids) AS slide_id,
-                         unnest($methods) AS method, unnest($folds) AS fold)
-                USING (slide_id, method, fold)
-            WHERE {slides} AND backbone = $backbone AND method IN $methods AND fold IN $folds
-            ORDER BY shown, tile""",
-        values
-        | {"backbone": views[0].backbone}
-        | {name: [s[i] for s in shown] for i, name in enumerate(("ids", "methods", "folds"))},
+        f"""SELECT (list_position($slides, slide_id) - 1) * len($methods)
+                   + list_position($methods, method) - 1 AS part, concept, attention
+            FROM {shown("tile_concepts", external=views[0].held_out_by is None)}
+            WHERE {slides} AND method IN $methods ORDER BY part, tile""",
+        values | {"backbone": views[0].backbone, "methods": methods},
     ).fetchnumpy()
 
-    parts = iter(_split(concepts, "shown", len(shown)))
+    parts = iter(_split(concepts, "part", len(views) * len(methods)))
     filled = []
     for view, own in zip(views, _split(tiles, "slide", len(views)), strict=True):
         explanations = tuple(

@@ -3,45 +3,59 @@
 from dataclasses import replace
 
 from clear_hpv_assets.report.results import Results, Row, grouped, predictor_of
-from clear_hpv_assets.report.slide_view import Concept, Explanation, Share, SlideView, Verdict
-from clear_hpv_assets.report.wording import FAITHFUL, MODEL, PAPER, PredictorName
-
-# The fold that shows each slide, by method: the reference fold for an external cohort, else the
-# first that tested it. CLAM's splits may test a slide several times.
-SHOWN_FOLDS = """
-    SELECT cohort, backbone, method, slide_id, min(fold) AS fold
-    FROM fractions
-    WHERE cohort = $cohort AND backbone = $backbone AND method IN $methods
-      AND (NOT $external OR (fold, method) IN (
-          SELECT (fold, method) FROM fold_concepts
-          WHERE cohort = $cohort AND backbone = $backbone AND is_reference))
-    GROUP BY ALL"""
+from clear_hpv_assets.report.slide_view import (
+    UNSTABLE_BELOW,
+    Concept,
+    Explanation,
+    Share,
+    SlideView,
+    Verdict,
+)
+from clear_hpv_assets.report.wording import ATLAS, FAITHFUL, MODEL, PAPER, PredictorName
 
 
-def shown_folds_values(results: Results) -> dict[str, object]:
-    """What SHOWN_FOLDS needs: the first backbone, its leading method, and the faithful one."""
-    backbone = results.subject.backbones[0]
-    methods = list(results.concepts(backbone))
-    shown = [method for method in methods if method in (methods[0], FAITHFUL.method)]
-    return {"backbone": backbone, "methods": shown, "external": results.external}
+def shown(view: str, external: bool) -> str:
+    """The rows of a view by fold that slides' pages show, for `$cohort` and `$backbone`.
+
+    They are the ensemble's for an external cohort, and else those of the first fold that tested the
+    slide. CLAM's splits may test a slide several times.
+    """
+    own = "cohort = $cohort AND backbone = $backbone"
+    if external:
+        return f"(SELECT NULL::INTEGER AS fold, * FROM ensemble_{view} WHERE {own})"
+    first = f"SELECT slide_id, min(fold) AS fold FROM predictions WHERE {own} GROUP BY ALL"
+    return f"(FROM {view} SEMI JOIN ({first}) USING (slide_id, fold) WHERE {own})"
+
+
+def concept_predictors(methods: list[str]) -> list[PredictorName]:
+    """The concept predictors to show beside the model. A baseline has plain fractions only."""
+    featured = [each for each in (ATLAS, PAPER, FAITHFUL) if each.method in methods][:2]
+    if methods and not featured:
+        return [
+            PredictorName(methods[0], "attention" if methods[0] == "raw_h" else "plain", "rule")
+        ]
+    return featured
 
 
 def slide_views(results: Results) -> list[SlideView]:
-    subject = results.subject
-    values = shown_folds_values(results)
-    backbone = subject.backbones[0]
+    subject, backbone = results.subject, results.subject.backbones[0]
     concepts = results.concepts(backbone)
-    verdicts = _verdicts(results, backbone, list(concepts))
-    shares = grouped(_share_rows(results, values), "slide_id", "method")
-    familiarity = grouped(_familiarity(results, backbone, next(iter(concepts), "")), "slide_id")
+    predictors = concept_predictors(list(concepts))
+    verdicts = grouped(_verdict_rows(results, backbone, [MODEL, *predictors]), "slide_id")
+    shares = grouped(_share_rows(results, backbone), "slide_id", "method")
+    familiarity = grouped(
+        results.query(
+            f"FROM {shown('familiarity', results.external)} WHERE method = $method",
+            backbone=backbone,
+            method=next(iter(concepts), ""),
+        ),
+        "slide_id",
+    )
 
     views = []
-    for slide in results.slides:
+    for slide in (each for each in results.slides if each["slide_id"] in verdicts):
         slide_id = slide["slide_id"]
-        if slide_id not in verdicts:
-            continue
-        fold, words = verdicts[slide_id]
-        strangeness = familiarity.get(slide_id, [{}])[0]
+        model, strangeness = verdicts[slide_id][0], familiarity.get(slide_id, [{}])[0]
         views.append(
             SlideView(
                 slide_id=slide_id,
@@ -50,96 +64,56 @@ def slide_views(results: Results) -> list[SlideView]:
                 positive_name=subject.positive_name,
                 negative_name=subject.negative_name,
                 n_tiles=slide["n_tiles"],
-                verdicts=words,
-                explanations=tuple(
-                    _explanation(shares[slide_id, method], concepts[method])
-                    for method in concepts
-                    if (slide_id, method) in shares
+                verdicts=tuple(
+                    Verdict(*predictor_of(row), row["score"], row["cutoff"], row.get("spread"))
+                    for row in verdicts[slide_id]
                 ),
-                held_out_by=fold,
+                explanations=tuple(
+                    _explanation(shares[slide_id, each.method], concepts[each.method])
+                    for each in predictors
+                ),
+                margin=model["margin"],
+                bias=model["bias"],
+                held_out_by=model["fold"],
                 scan=subject.scans.get((subject.cohort, slide_id)),
                 patient_id=slide["patient_id"],
                 label=slide["label"],
-                unfamiliar_share=strangeness.get("share"),
+                unfamiliar_share=strangeness.get("unfamiliar_share"),
                 unfamiliar=bool(strangeness.get("unfamiliar")),
             )
         )
     return views
 
 
-def concept_predictors(methods: list[str]) -> list[PredictorName]:
-    """The concept predictors to show beside the model. A baseline has plain fractions only."""
-    shown = [predictor for predictor in (PAPER, FAITHFUL) if predictor.method in methods]
-    if methods and not shown:
-        return [
-            PredictorName(methods[0], "attention" if methods[0] == "raw_h" else "plain", "rule")
-        ]
-    return shown
-
-
-def _verdicts(
-    results: Results, backbone: str, methods: list[str]
-) -> dict[str, tuple[int | None, tuple[Verdict, ...]]]:
-    shown = [MODEL, *concept_predictors(methods)]
-    ensemble = "SELECT NULL AS fold, * FROM ensemble_predictions"
-    first_fold = """SELECT NULL AS spread, * FROM predictions
-        QUALIFY fold = min(fold) OVER (PARTITION BY cohort, backbone, target, slide_id)"""
+def _verdict_rows(results: Results, backbone: str, predictors: list[PredictorName]) -> list[Row]:
     rows = results.query(
-        f"""FROM ({ensemble if results.external else first_fold})
-            WHERE cohort = $cohort AND backbone = $backbone AND target = 'label'
+        f"""FROM {shown("predictions", results.external)}
+            WHERE target = 'label'
               AND concat_ws(' · ', method, weighting, classifier) IN $recipes""",
         backbone=backbone,
-        recipes=[predictor.recipe for predictor in shown],
+        recipes=[predictor.recipe for predictor in predictors],
     )
-    rows.sort(key=lambda row: shown.index(predictor_of(row)))
-    return {
-        slide_id: (
-            own[0]["fold"],
-            tuple(Verdict(*predictor_of(r), r["score"], r["cutoff"], r["spread"]) for r in own),
-        )
-        for slide_id, own in grouped(rows, "slide_id").items()
-    }
+    return sorted(rows, key=lambda row: predictors.index(predictor_of(row)))
 
 
-def _share_rows(results: Results, values: dict[str, object]) -> list[Row]:
+def _share_rows(results: Results, backbone: str) -> list[Row]:
     return results.query(
-        f"""SELECT slide_id, method, fold, concept, name, margin, bias,
+        f"""SELECT slide_id, method, concept, overlap,
                    max(fraction) FILTER (weighting = 'plain') AS of_tiles,
                    max(fraction) FILTER (weighting = 'attention') AS of_attention,
                    max(contribution) AS contribution
-            FROM ({SHOWN_FOLDS})
-            JOIN fractions USING (cohort, backbone, method, slide_id, fold)
-            JOIN fold_concepts USING (cohort, backbone, method, fold, concept)
-            JOIN (SELECT cohort, backbone, fold, slide_id, margin, bias FROM predictions
-                  WHERE method = 'backbone' AND target = 'label')
-                USING (cohort, backbone, fold, slide_id)
+            FROM {shown("fractions", results.external)}
+            LEFT JOIN fold_concepts USING (cohort, backbone, method, fold, concept)
             GROUP BY ALL ORDER BY ALL""",
-        **values,
+        backbone=backbone,
     )
 
 
 def _explanation(rows: list[Row], concepts: list[Concept]) -> Explanation:
-    # The name is this fold's: a concept that matches the named one too little has none.
-    shares = tuple(
-        Share(
-            replace(concepts[row["concept"]], name=row["name"]),
-            row["of_tiles"],
-            row["of_attention"],
-            row["contribution"],
-        )
-        for row in rows
-    )
-    first = rows[0]
-    return Explanation(first["method"], first["fold"], shares, first["margin"], first["bias"])
-
-
-def _familiarity(results: Results, backbone: str, method: str) -> list[Row]:
-    """A slide is unfamiliar when most of the folds that scored it find it so."""
-    return results.query(
-        """SELECT slide_id, round(avg(unfamiliar_share), 6) AS share,
-                  avg(unfamiliar::INTEGER) > 0.5 AS unfamiliar
-           FROM familiarity WHERE cohort = $cohort AND backbone = $backbone AND method = $method
-           GROUP BY ALL""",
-        backbone=backbone,
-        method=method,
-    )
+    shares = []
+    for row in rows:
+        concept = concepts[row["concept"]]
+        if row["overlap"] is not None and row["overlap"] < UNSTABLE_BELOW:
+            concept = replace(concept, name=None, differs=True)
+        shares.append(Share(concept, row["of_tiles"], row["of_attention"], row["contribution"]))
+    return Explanation(rows[0]["method"], tuple(shares))

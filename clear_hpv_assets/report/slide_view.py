@@ -33,6 +33,8 @@ class Concept:
     stability: float | None = None
     one_slide: bool = False
     one_site: bool = False
+    differs: bool = False
+    """Whether the fold on show gives it other tiles than the reference fold does."""
 
     @property
     def title(self) -> str:
@@ -42,7 +44,8 @@ class Concept:
     def marks(self) -> list[str]:
         """Reasons to read the concept with care."""
         unstable = self.stability is not None and self.stability < UNSTABLE_BELOW
-        marks = {"unstable": unstable, "one slide": self.one_slide, "one site": self.one_site}
+        marks = {"differs": self.differs, "unstable": unstable}
+        marks |= {"one slide": self.one_slide, "one site": self.one_site}
         return [mark for mark, applies in marks.items() if applies]
 
 
@@ -63,16 +66,11 @@ class Share:
 
 @dataclass(frozen=True)
 class Explanation:
-    """A slide in the concepts of one method, all from one fold."""
+    """A slide in the concepts of one method."""
 
     method: str
-    fold: int
     shares: tuple[Share, ...]
     """One for each concept, in the order of their ids."""
-    margin: float | None
-    """That fold's positive logit less its negative one."""
-    bias: float | None
-    """None where the contributions are leave-out changes, which do not add up."""
     tile_concepts: np.ndarray | None = None
     """(N,) aligned ids. Without them there are no maps."""
     attention: np.ndarray | None = None
@@ -116,6 +114,10 @@ class SlideView:
     """The backbone's first, with its probability as the score."""
     explanations: tuple[Explanation, ...]
     """The first one also goes to QuPath."""
+    margin: float
+    """The log-odds of that probability."""
+    bias: float | None
+    """None where the contributions are leave-out changes, which do not add up."""
     held_out_by: int | None = None
     """The fold that tested the slide, or None where all folds scored it together."""
     xy: np.ndarray | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from clear_hpv_assets.report.slide_view import Scan
@@ -9,11 +10,20 @@ from clear_hpv_assets.store.layout import Layout
 
 
 @dataclass(frozen=True)
+class ModelNotes:
+    """What a model file says of itself."""
+
+    limits: tuple[str, ...]
+    folder: Path
+    """With its example tiles, if it brought any."""
+
+
+@dataclass(frozen=True)
 class Subject:
     layout: Layout
     cohort: str
     scored_by: str | None
-    """The training cohort, if this one is external."""
+    """The training cohort or the model file, if this cohort is external."""
     positive_name: str
     negative_name: str
     backbones: tuple[str, ...]
@@ -24,3 +34,4 @@ class Subject:
     """Of the results."""
     scans: Mapping[tuple[str, str], Scan]
     """By cohort and slide id, the slides that have pixels: this cohort's and `scored_by`'s."""
+    model_file: ModelNotes | None = None

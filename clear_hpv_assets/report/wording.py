@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 UNDEFINED = "\N{EN DASH}"
 METHODS = {
+    "atlas": "Tiles grouped by how they look and by what they argue for. These concepts are the "
+    "same in every fold and on every new slide.",
     "aw_h": "Tiles grouped by how the model sees them; those it attends to weigh more.",
     "evidence_h": "As the paper's concepts, but tiles that argue for the label are kept "
     "apart from those that argue against it.",
@@ -13,9 +15,16 @@ METHODS = {
     "dirichlet": "A baseline: a mixture model over the tiles as the model sees them.",
 }
 MARKS = {
-    "unstable": "Other folds group these tiles differently.",
+    "unstable": "Other patients would have given another grouping of these tiles.",
+    "differs": "In this fold it holds other tiles than its pictures show.",
     "one slide": "Most of this concept comes from one slide.",
     "one site": "Most of this concept comes from one site.",
+}
+EXAMPLES = {
+    "nearest": "Typical",
+    "random": "At random",
+    "borderline": "Borderline",
+    "attended": "Most attended",
 }
 METRICS = {
     "auc": "AUC",
@@ -50,6 +59,7 @@ class PredictorName(NamedTuple):
 
 
 MODEL = PredictorName("backbone", None, None)
+ATLAS = PredictorName("atlas", "attention", "distilled")
 PAPER = PredictorName("aw_h", "attention", "rule")
 FAITHFUL = PredictorName("evidence_h", "attention", "distilled")
 REFERENCES = {
@@ -58,6 +68,7 @@ REFERENCES = {
 }
 ROLES = {
     MODEL: "The model",
+    ATLAS: "The atlas",
     PAPER: "The paper's concepts",
     FAITHFUL: "Faithful concepts",
     PredictorName("mean_vector", None, None): "Reference: mean embedding",
@@ -66,8 +77,8 @@ ROLES = {
 
 
 def method_title(method: str) -> str:
-    roles = {PAPER.method: ROLES[PAPER], FAITHFUL.method: ROLES[FAITHFUL]}
-    return f"{roles[method]} ({method})" if method in roles else method
+    roles = {each.method: f"{ROLES[each]} ({each.method})" for each in (PAPER, FAITHFUL)}
+    return (roles | {ATLAS.method: ROLES[ATLAS]}).get(method, method)
 
 
 def decimal(value: float | None, places: int = 2) -> str:

@@ -1,7 +1,8 @@
-"""The `concept_centroids` step: concepts from each fold's training side."""
+"""The `concept_centroids` step: the cohort's atlas, and each fold's own concepts."""
 
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,17 +10,22 @@ import numpy as np
 
 from clear_hpv_assets.concepts.discovery import discover
 from clear_hpv_assets.concepts.elbow import find_elbow
+from clear_hpv_assets.concepts.methods import model_class
+from clear_hpv_assets.concepts.model import TrainingSide
+from clear_hpv_assets.concepts.settings import ATLAS
 from clear_hpv_assets.concepts.states import TileStates
 from clear_hpv_assets.engine import graph
-from clear_hpv_assets.engine.bags import open_bag, scratch_folder, unpack
-from clear_hpv_assets.engine.plan import Plan, Unit
+from clear_hpv_assets.engine.bags import open_bag, open_cells, scratch_folder, unpack
+from clear_hpv_assets.engine.plan import EVERY_FOLD, Plan, Unit
 from clear_hpv_assets.engine.runtime import Runtime, Task
 from clear_hpv_assets.engine.slide import MEAN_FILE
 from clear_hpv_assets.explainer import (
+    REFITS_FILE,
     WEIGHTS_FILE,
     Inputs,
     backbone_inputs,
     input_name,
+    load_concepts,
     save_concepts,
     save_inputs,
     stack_inputs,
@@ -27,6 +33,7 @@ from clear_hpv_assets.explainer import (
 )
 from clear_hpv_assets.mil import weights
 from clear_hpv_assets.mil.inference import infer
+from clear_hpv_assets.steps import mil_models
 from clear_hpv_assets.store.schemas import CENTROIDS, ELBOW
 from clear_hpv_assets.store.tables import read_rows, write_rows
 
@@ -35,12 +42,16 @@ def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
     units = plan.unfinished(graph.CENTROIDS, folds)
     if not units:
         return 0
-    elbows = plan.unfinished(graph.ELBOWS)
-    if elbows and plan.unfinished(graph.MODELS):  # One fold's concepts need every fold's K.
-        raise plan.missing(graph.MODELS_STEP)
+    elbows, atlases = plan.unfinished(graph.ELBOWS), plan.unfinished(graph.SHARED_CONCEPTS)
+    if elbows or atlases:  # Both rest on every fold's model.
+        mil_models.run(runtime, plan, [EVERY_FOLD])
     unpack(runtime, plan)
     runtime.run(
         "Choosing K", [Task(str(each), partial(_find_elbow, plan, each)) for each in elbows]
+    )
+    runtime.run(
+        "Finding the atlas",
+        [Task(f"The atlas of {each.backbone}", partial(_share, plan, each)) for each in atlases],
     )
     tasks = [Task(str(unit), partial(_discover, plan, unit)) for unit in units]
     # Each fold under way keeps its h on disk, in float16.
@@ -57,7 +68,7 @@ def _project(plan: Plan, unit: Unit, seen: list[Inputs]) -> Iterator[TileStates]
         output = infer(model, bag)
         mean = np.load(slide.bag_folder / MEAN_FILE)
         seen.append(backbone_inputs(output) | {"mean_vector": mean})
-        yield tile_states(bag, output)
+        yield tile_states(bag, output, open_cells(slide))
 
 
 def _tile_counts(plan: Plan, unit: Unit) -> list[int]:
@@ -78,9 +89,31 @@ def _chosen_k(elbow: Path) -> int:
     return int(next(row["k"] for row in read_rows(elbow, ELBOW) if row["chosen"]))
 
 
+def _ks(plan: Plan, backbone: str) -> list[int]:
+    """By fold."""
+    elbows = plan.folders(graph.ELBOWS, Unit(backbone))
+    return list(map(_chosen_k, elbows)) or [int(plan.cohort.concepts.k)] * len(plan.folds)
+
+
+def _share(plan: Plan, backbone: Unit) -> None:
+    """Each tile's evidence comes from a fold that held its slide out, and never saw its label."""
+    slides = []
+    for unit in plan.units(graph.MODELS, backbone):
+        model = weights.load(plan.folder(graph.MODELS, unit) / WEIGHTS_FILE)
+        for slide in plan.held_out(unit.fold):
+            if plan.first_tested[slide.id] == unit.fold:
+                bag = open_bag(plan, slide)
+                states = tile_states(bag, infer(model, bag), open_cells(slide))
+                slides.append(replace(states, h=np.empty((len(bag), 0), np.float32)))
+    k = max(_ks(plan, backbone.backbone))
+    atlas = model_class(ATLAS).fit(TrainingSide(slides, k, plan.cohort.seed))
+    with plan.writing(graph.SHARED_CONCEPTS, backbone) as folder:
+        save_concepts(folder, [atlas])
+
+
 def _discover(plan: Plan, unit: Unit) -> None:
-    elbows = plan.folders(graph.ELBOWS, Unit(unit.backbone))
-    ks = list(map(_chosen_k, elbows)) or [int(plan.cohort.concepts.k)] * len(plan.folds)
+    ks = _ks(plan, unit.backbone)
+    shared = plan.folders(graph.SHARED_CONCEPTS, unit)
     seen: list[Inputs] = []
     found = discover(
         _project(plan, unit, seen),
@@ -90,6 +123,7 @@ def _discover(plan: Plan, unit: Unit) -> None:
         plan.cohort.seed,
         scratch_folder(plan),
         n_slots=max(ks),
+        atlas=load_concepts(shared[0])[ATLAS] if shared else None,
     )
     fractions = {
         input_name(method, weighting): values
@@ -104,5 +138,6 @@ def _discover(plan: Plan, unit: Unit) -> None:
     )
     with plan.writing(graph.CENTROIDS, unit) as folder:
         save_concepts(folder, [each.model for each in found.values()])
+        save_concepts(folder, [each.refit for each in found.values() if each.refit], REFITS_FILE)
         save_inputs(folder, stack_inputs(seen) | fractions)
         write_rows(folder, CENTROIDS, centroids)

@@ -1,19 +1,21 @@
 """The `concept_fractions` step: each held-out slide in the concepts of its fold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from clear_hpv_assets.engine import graph
-from clear_hpv_assets.engine.bags import load_fold, open_bag
+from clear_hpv_assets.engine.bags import load_fold, open_bag, open_cells
 from clear_hpv_assets.engine.checks import Check
 from clear_hpv_assets.engine.plan import Plan, Unit
 from clear_hpv_assets.engine.runtime import Runtime, Task
 from clear_hpv_assets.explainer import Explained, save_inputs, stack_inputs
-from clear_hpv_assets.store.schemas import FAMILIARITY, FRACTIONS, TILE_CONCEPTS
+from clear_hpv_assets.store.schemas import FAMILIARITY, FRACTIONS, TILE_CONCEPTS, Table
 from clear_hpv_assets.store.tables import (
     Row,
     arrow_schema,
@@ -53,11 +55,9 @@ def _explain(plan: Plan, unit: Unit) -> None:
     familiarity: list[Row] = []
     inputs = []
     with plan.writing(graph.FRACTIONS, unit) as folder:
-        with pq.ParquetWriter(
-            table_file(folder, TILE_CONCEPTS), arrow_schema(TILE_CONCEPTS), compression="zstd"
-        ) as tiles:
+        with writing_tile_concepts(folder, TILE_CONCEPTS) as write_tiles:
             for slide in plan.held_out(unit.fold):
-                explained = model.explain(open_bag(plan, slide))
+                explained = model.explain(open_bag(plan, slide), open_cells(slide))
                 keys = unit.keys | {"slide_id": slide.id}
                 bias = np.nan if explained.bias is None else explained.bias
                 inputs.append(explained.inputs | {"bias": np.array(bias)})
@@ -69,20 +69,32 @@ def _explain(plan: Plan, unit: Unit) -> None:
                     for method, each in explained.assignments.items()
                     if each.unfamiliar_share is not None
                 )
-                # A row group per slide, so that a query for one slide skips the others.
-                if tables := list(_tile_tables(keys, explained)):
-                    tiles.write_table(pa.concat_tables(tables))
+                write_tiles(keys, explained)
         check_fractions(fractions)
         write_rows(folder, FRACTIONS, fractions)
         write_rows(folder, FAMILIARITY, familiarity)
         save_inputs(folder, stack_inputs(inputs))
 
 
-def _tile_tables(keys: Row, explained: Explained) -> Iterator[pa.Table]:
+@contextmanager
+def writing_tile_concepts(folder: Path, table: Table) -> Iterator[Callable[[Row, Explained], None]]:
+    """A row group per slide, so that a query for one slide skips the others."""
+    with pq.ParquetWriter(
+        table_file(folder, table), arrow_schema(table), compression="zstd"
+    ) as file:
+
+        def write(keys: Row, explained: Explained) -> None:
+            if tables := list(_tile_tables(table, keys, explained)):
+                file.write_table(pa.concat_tables(tables))
+
+        yield write
+
+
+def _tile_tables(table: Table, keys: Row, explained: Explained) -> Iterator[pa.Table]:
     count = len(explained.attention)
     for method, assignment in explained.assignments.items():
         same = {
             name: pa.repeat(value, count) for name, value in (keys | {"method": method}).items()
         }
         own = {"concept": assignment.concept, "attention": explained.attention}
-        yield to_arrow(TILE_CONCEPTS, same | own | {"tile": np.arange(count)})
+        yield to_arrow(table, same | own | {"tile": np.arange(count)})

@@ -15,6 +15,7 @@ from clear_hpv_assets.engine.runtime import Runtime
 from clear_hpv_assets.engine.slide import (
     EMBEDDINGS_FILE,
     MEAN_FILE,
+    TILES_FILE,
     BagRecord,
     Content,
     EmbeddedSlide,
@@ -27,8 +28,8 @@ from clear_hpv_assets.features.embedding import embed_slide
 from clear_hpv_assets.features.encoders import load
 from clear_hpv_assets.features.settings import Encoder
 from clear_hpv_assets.slides.settings import TileSettings
-from clear_hpv_assets.steps.tiles import read_features, read_positions
-from clear_hpv_assets.store.bags import read_blocks, write_embeddings
+from clear_hpv_assets.steps.tiles import read_features
+from clear_hpv_assets.store.bags import read_blocks, read_positions, write_embeddings
 from clear_hpv_assets.store.schemas import CLINICAL, OUTCOMES, SLIDES
 from clear_hpv_assets.store.tables import table_file, write_rows
 
@@ -94,7 +95,8 @@ def _check(slides: list[EmbeddedSlide]) -> None:
 def _embed(
     slide: Content, tiles: Path, encoder: Encoder, weights: Path | None, folder: Path
 ) -> BagRecord:
-    batches = embed_slide(load(encoder, weights), slide.source.path, *read_positions(tiles))
+    positions = read_positions(tiles / TILES_FILE)
+    batches = embed_slide(load(encoder, weights), slide.source.path, *positions)
     write_embeddings(folder / EMBEDDINGS_FILE, batches, encoder.width)
     return _read_back(folder)
 

@@ -11,8 +11,9 @@ from clear_hpv_assets.engine.plan import Plan
 from clear_hpv_assets.engine.previews import Description
 from clear_hpv_assets.engine.publishing import connect_to, publication_up_to, publish_up_to
 from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.evaluation.ablation import concept_ablations
 from clear_hpv_assets.evaluation.confounding import concept_sources
-from clear_hpv_assets.evaluation.ensemble import ensemble, ensemble_metrics
+from clear_hpv_assets.evaluation.ensemble import ensemble_metrics
 from clear_hpv_assets.evaluation.fractions import class_fractions
 from clear_hpv_assets.evaluation.metrics import fold_metrics
 from clear_hpv_assets.evaluation.summary import summarise
@@ -20,12 +21,22 @@ from clear_hpv_assets.store import schemas
 from clear_hpv_assets.store.headlines import headline_rows
 from clear_hpv_assets.store.tables import write_columns
 
+_NULLABLE = {"truth": "boolean", "label": "boolean"}
 _SCORED = """
     SELECT p.*, s.patient_id, s.label, if(p.target = 'label', s.label, o.value) AS truth
-    FROM predictions p
+    FROM {} p
     JOIN slides s USING (cohort, slide_id)
     LEFT JOIN outcomes o USING (cohort, slide_id, target)
     WHERE cohort = ? ORDER BY ALL
+"""
+_MARGINS = """
+    SELECT fold, backbone, method, concept, slide_id, patient_id, label AS truth, margin,
+           margin_without
+    FROM {}
+    JOIN (SELECT cohort, fold, backbone, slide_id, margin FROM {}
+          WHERE method = 'backbone' AND target = 'label') USING (cohort, fold, backbone, slide_id)
+    JOIN slides USING (cohort, slide_id)
+    WHERE cohort = ? AND weighting = 'plain' ORDER BY ALL
 """
 _RISKS = """
     SELECT r.*, s.patient_id, o.time, o.value AS event
@@ -50,14 +61,18 @@ def describe(plan: Plan, fold: int) -> Description:
     aucs = {
         f"{r['backbone']}: AUC of {r['method']}": r["auc"] for r in rows if r["auc"] is not None
     }
-    return {"mean over folds": rows} | {name: round(auc, 4) for name, auc in aucs.items()}
+    return {"all folds together" if plan.cohort.scored_by else "mean over folds": rows} | {
+        name: round(auc, 4) for name, auc in aucs.items()
+    }
 
 
 def write_metrics(plan: Plan) -> int:
     if not plan.unfinished(graph.METRICS):
         return 0
     with (
-        connect_to(plan, graph.FRACTIONS, graph.PREDICTIONS, graph.NAMES) as connection,
+        connect_to(
+            plan, graph.FRACTIONS, graph.PREDICTIONS, graph.ENSEMBLE, graph.NAMES
+        ) as connection,
         plan.writing(graph.METRICS) as folder,
     ):
         for table, frame in _evaluate(plan, connection):
@@ -72,7 +87,7 @@ def _evaluate(
         return connection.execute(sql, [plan.cohort.name]).df()
 
     external, seed = plan.scoring_model is not None, plan.cohort.seed
-    scored = query(_SCORED).astype({"truth": "boolean", "label": "boolean"})
+    scored = query(_SCORED.format("predictions")).astype(_NULLABLE)
     yield schemas.METRICS, fold_metrics(scored)
     yield schemas.SUMMARY, summarise(scored, external, seed)
     outcomes = scored[scored["target"] != "label"]
@@ -82,11 +97,17 @@ def _evaluate(
     ]:
         yield schemas.SUMMARY_BY_LABEL, pd.concat(by_label)
     if external:
-        joint = ensemble(scored)
-        yield schemas.ENSEMBLE_PREDICTIONS, joint
+        joint = query(_SCORED.format("ensemble_predictions")).astype(_NULLABLE)
         yield schemas.ENSEMBLE_METRICS, ensemble_metrics(joint, seed)
 
-    fractions = query("FROM fractions WHERE cohort = ? ORDER BY ALL")
+    # An external cohort's concepts are described as its slides' pages show them.
+    sources = [
+        f"(SELECT 0 AS fold, * FROM ensemble_{view})" if external else view
+        for view in ("fractions", "predictions")
+    ]
+    fractions = query(f"FROM {sources[0]} WHERE cohort = ? ORDER BY ALL")
+    margins = query(_MARGINS.format(*sources)).astype({"truth": "boolean"})
+    yield schemas.CONCEPT_ABLATIONS, concept_ablations(margins, seed)
     yield schemas.CLASS_FRACTIONS, class_fractions(fractions, _groups(plan), seed)
     yield schemas.CONCEPT_SOURCES, concept_sources(fractions, query("FROM slides WHERE cohort = ?"))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.bags import open_bags, unpack
@@ -50,7 +51,7 @@ def _train(plan: Plan, unit: Unit) -> None:
             plan.cohort.seed,
         )
         model = trained.model
-        curves = zip(trained.train_losses, trained.val_losses, strict=True)
+        curves = zip_longest(trained.train_losses, trained.val_losses)
         losses = [
             unit.keys
             | {"epoch": epoch, "train_loss": a, "val_loss": b, "kept": epoch == trained.best_epoch}

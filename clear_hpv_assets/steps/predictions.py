@@ -18,17 +18,16 @@ from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.plan import Plan, Unit
 from clear_hpv_assets.engine.runtime import Runtime, Task
 from clear_hpv_assets.explainer import (
+    HAZARDS_FILE,
     Inputs,
     Predictor,
     load_inputs,
     load_predictors,
     save_predictors,
 )
-from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.schemas import PREDICTIONS, SURVIVAL_RISKS
 from clear_hpv_assets.store.tables import Row, write_rows
 
-_FOLLOW_UP_FILE = "follow_up.json"
 _AS_IT_IS = LinearClassifier(np.ones(1), bias=0.0, cutoff=0.5)
 
 
@@ -38,7 +37,6 @@ def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
 
 
 def _predict(plan: Plan, unit: Unit) -> None:
-    training = load_inputs(plan.folder(graph.CENTROIDS, unit))
     held_out = load_inputs(plan.folder(graph.FRACTIONS, unit))
     tested = [slide.entry for slide in plan.held_out(unit.fold)]
     with plan.writing(graph.PREDICTIONS, unit) as folder:
@@ -46,11 +44,12 @@ def _predict(plan: Plan, unit: Unit) -> None:
             fitted = plan.scoring_model.folder(graph.PREDICTIONS, unit)
             predictors = load_predictors(fitted)
         else:
+            training = load_inputs(plan.folder(graph.CENTROIDS, unit))
             entries = [slide.entry for slide in plan.training_side(unit.fold)]
             predictors = list(_fit(training, entries))
             fitted = folder
             save_predictors(fitted, predictors)
-            write_json(fitted / _FOLLOW_UP_FILE, _follow_up(entries))
+            save_predictors(fitted, _fit_hazards(training, entries), HAZARDS_FILE)
             # Sites mean nothing in another cohort, so this predictor is not saved.
             if len(sites := sorted({entry.site for entry in entries if entry.site})) > 1:
                 model = fit_logistic(_one_hot(entries, sites), _labels(entries))
@@ -68,7 +67,7 @@ def _predict(plan: Plan, unit: Unit) -> None:
             for slide, verdict in zip(slides, predictor.rows(held_out), strict=True)
         )
         write_rows(folder, PREDICTIONS, rows)
-        write_rows(folder, SURVIVAL_RISKS, _risks(fitted, training, held_out, slides))
+        write_rows(folder, SURVIVAL_RISKS, _risks(fitted, held_out, slides))
 
 
 def _fit(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
@@ -108,26 +107,23 @@ def _one_hot(entries: list[Entry], sites: list[str]) -> np.ndarray:
     return np.array([[entry.site == site for site in sites] for entry in entries], float)
 
 
-def _follow_up(entries: list[Entry]) -> dict[str, dict[str, list]]:
-    return {
-        target: {
-            "time": [entry.times[target] for entry in entries],
-            "event": [entry.outcomes[target] for entry in entries],
-            "patients": [entry.patient_id for entry in entries],
-        }
-        for target in entries[0].times
-    }
+def _fit_hazards(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
+    for target in entries[0].times:
+        from clear_hpv_assets.evaluation.survival import fit_cox  # statsmodels is slow to load.
 
-
-def _risks(fitted: Path, training: Inputs, held_out: Inputs, slides: list[Row]) -> Iterator[Row]:
-    for target, known in read_json(fitted / _FOLLOW_UP_FILE).items():
-        from clear_hpv_assets.evaluation.survival import cox_risks  # statsmodels is slow to load.
-
-        time, event = (np.array(known[column], float) for column in ("time", "event"))
-        for name, (method, weighting) in _fraction_names(training).items():
+        time = np.array([entry.times[target] for entry in entries], float)
+        event = np.array([entry.outcomes[target] for entry in entries], float)
+        patients = [entry.patient_id for entry in entries]
+        for name, (method, weighting) in _fraction_names(inputs).items():
             if model_class(method).has_concepts and (
-                cox := cox_risks(training[name], time, event, held_out[name], known["patients"])
+                cox := fit_cox(inputs[name], time, event, patients)
             ):
-                keys = {"method": method, "weighting": weighting, "target": target}
-                for slide, risk, high in zip(slides, cox.risk, cox.high_risk, strict=True):
-                    yield slide | keys | {"risk": float(risk), "high_risk": bool(high)}
+                yield Predictor(method, weighting, "cox", target, LinearClassifier(*cox, 0.0))
+
+
+def _risks(fitted: Path, held_out: Inputs, slides: list[Row]) -> Iterator[Row]:
+    # A model that the first release trained kept patients' follow-up instead, which cannot travel.
+    hazards = load_predictors(fitted, HAZARDS_FILE) if (fitted / HAZARDS_FILE).exists() else []
+    for predictor in hazards:
+        for slide, row in zip(slides, predictor.rows(held_out), strict=True):
+            yield slide | row | {"risk": row["score"], "high_risk": row["predicted"]}

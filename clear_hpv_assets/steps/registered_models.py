@@ -1,4 +1,4 @@
-"""The `registered_models` step: each fold as an MLflow run and a registered version."""
+"""The `registered_models` step: a cohort's model, and each fold's, as MLflow versions."""
 
 import json
 import re
@@ -7,6 +7,8 @@ import tempfile
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -21,19 +23,30 @@ from mlflow.types import ColSpec, Schema
 
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.alignments import alignments_of
-from clear_hpv_assets.engine.plan import Plan, Unit
+from clear_hpv_assets.engine.exporting import export_model, model_card
+from clear_hpv_assets.engine.plan import EVERY_FOLD, Plan, Published, Unit
 from clear_hpv_assets.engine.previews import Description, Link
 from clear_hpv_assets.engine.publishing import is_published, publish_up_to
 from clear_hpv_assets.engine.runtime import Runtime
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.explainer import CONCEPTS_FILE, PREDICTORS_FILE, WEIGHTS_FILE
 from clear_hpv_assets.mil.settings import backbone_names
+from clear_hpv_assets.model.file import SUFFIX
+from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.settings import Settings
+from clear_hpv_assets.steps.report import report_subject
 from clear_hpv_assets.store.files import delete
 from clear_hpv_assets.store.fingerprints import digest, fingerprint
 from clear_hpv_assets.store.registry import artifact_location, open_registry, server_uri
-from clear_hpv_assets.store.schemas import LOSSES, METRIC_DESCRIPTIONS, METRICS, MODELS
+from clear_hpv_assets.store.schemas import (
+    ENSEMBLE_MODELS,
+    LOSSES,
+    METRIC_DESCRIPTIONS,
+    METRICS,
+    MODELS,
+)
 from clear_hpv_assets.store.tables import Row, read_rows, write_rows
+from clear_hpv_assets.store.views import connect
 
 ALIAS = "current"
 _TAG = "clear_hpv_fingerprint"
@@ -45,13 +58,28 @@ _SIGNATURE = ModelSignature(
 )
 
 
+@dataclass(frozen=True)
+class _Contents:
+    """What goes into a version."""
+
+    title: str
+    description: str
+    code: str
+    """The file in `store` that MLflow runs."""
+    artifact: str
+    files: list[Path]
+    json_files: dict[str, object]
+    metrics: list[Metric]
+    settings: list[Param]
+
+
 def run(runtime: Runtime, plan: Plan) -> int:
     if plan.cohort.scored_by:
         return 0
     if not is_published(plan, graph.METRICS_STEP):
         raise plan.missing(graph.METRICS_STEP)
     units, metrics = plan.units(graph.MODELS), read_rows(plan.folder(graph.METRICS), METRICS)
-    rows = []
+    rows, whole = [], []
     try:
         client = open_registry(plan.layout)
         plan = Plan(plan.layout, plan.snapshot)  # A store that was just made has a new identity.
@@ -59,10 +87,15 @@ def run(runtime: Runtime, plan: Plan) -> int:
         with runtime.display.progress("Registering models", len(units)) as advance:
             for unit in units:
                 name = f"{plan.cohort.name}-{unit.backbone}-fold{unit.fold}"
-                number = _version(client, experiment, name, plan, unit, metrics)
+                number = _register(client, experiment, name, _fold(plan, unit, metrics))
                 rows.append(unit.keys | {"mlflow_name": name, "mlflow_version": number})
                 advance(1)
-        _mark_current(client, plan.cohort.name, rows)
+        for backbone in plan.cohort.backbones:
+            name = f"{plan.cohort.name}-{backbone}"
+            with _ensemble(plan, backbone) as contents:
+                number = _register(client, experiment, name, contents)
+            whole.append({"backbone": backbone, "mlflow_name": name, "mlflow_version": number})
+        _mark_current(client, plan.cohort.name, rows + whole)
     except MlflowException as error:
         remedy = (
             "MLFLOW_TRACKING_URI and its server" if server_uri(plan.layout) else plan.layout.mlflow
@@ -71,13 +104,11 @@ def run(runtime: Runtime, plan: Plan) -> int:
             f"MLflow did not take the models of {plan.cohort.name!r}: {error.message} The "
             f"results are kept. Check {remedy}, and run again."
         ) from error
-    if (
-        not plan.unfinished(graph.REGISTRY)
-        and read_rows(plan.folder(graph.REGISTRY), MODELS) != rows
-    ):
+    if not plan.unfinished(graph.REGISTRY) and _registered(plan) != whole + rows:
         delete(plan.folder(graph.REGISTRY))  # Its versions were deleted in MLflow.
     with plan.writing(graph.REGISTRY) as folder:
         write_rows(folder, MODELS, rows)
+        write_rows(folder, ENSEMBLE_MODELS, whole)
     publish_up_to(plan, graph.REGISTRY_STEP)
     return len(rows)
 
@@ -89,8 +120,13 @@ def describe(plan: Plan, fold: int) -> Description:
         row["mlflow_name"]: Link(
             "/mlflow#/models/{mlflow_name}/versions/{mlflow_version}".format(**row)
         )
-        for row in read_rows(plan.folder(graph.REGISTRY), MODELS)
+        for row in _registered(plan)
     }
+
+
+def _registered(plan: Plan) -> list[Row]:
+    folder = plan.folder(graph.REGISTRY)
+    return read_rows(folder, ENSEMBLE_MODELS) + read_rows(folder, MODELS)
 
 
 def _experiment(client: MlflowClient, plan: Plan) -> str:
@@ -108,24 +144,59 @@ def _mark_current(client: MlflowClient, cohort: str, rows: list[Row]) -> None:
     current = {row["mlflow_name"]: str(row["mlflow_version"]) for row in rows}
     for name, number in current.items():
         client.set_registered_model_alias(name, ALIAS, number)
-    own = re.compile(rf"{re.escape(cohort)}-({'|'.join(backbone_names())})-fold\d+")
+    own = re.compile(rf"{re.escape(cohort)}-({'|'.join(backbone_names())})(-fold\d+)?")
     for model in client.search_registered_models(f"name LIKE '{cohort}-%'", max_results=1000):
         if own.fullmatch(model.name) and model.name not in current and ALIAS in model.aliases:
             client.delete_registered_model_alias(model.name, ALIAS)
 
 
-def _version(
-    client: MlflowClient, experiment_id: str, name: str, plan: Plan, unit: Unit, metrics: list[Row]
-) -> int:
-    """The version that holds this very model, which is made unless there is one."""
+def _fold(plan: Plan, unit: Unit, metrics: list[Row]) -> _Contents:
     alignments = alignments_of(plan, unit.backbone)
     aligned_ids = {method: each.aligned_ids[unit.fold] for method, each in alignments.items()}
-    own = [
-        plan.folder(graph.MODELS, unit) / WEIGHTS_FILE,
-        plan.folder(graph.CENTROIDS, unit) / CONCEPTS_FILE,
-        plan.folder(graph.PREDICTIONS, unit) / PREDICTORS_FILE,
-    ]
-    tags = {_TAG: fingerprint(digest(own, whole=True), aligned_ids)}
+    return _Contents(
+        _title(plan, unit),
+        f"{unit}, trained on {plan.cohort.name}.",
+        "registered_model.py",
+        "fold",
+        [
+            plan.folder(graph.MODELS, unit) / WEIGHTS_FILE,
+            plan.folder(graph.CENTROIDS, unit) / CONCEPTS_FILE,
+            plan.folder(graph.PREDICTIONS, unit) / PREDICTORS_FILE,
+        ],
+        {"aligned_ids.json": aligned_ids},
+        list(_metrics(plan, unit, metrics)),
+        list(_settings(plan, unit)),
+    )
+
+
+@contextmanager
+def _ensemble(plan: Plan, backbone: str) -> Iterator[_Contents]:
+    """Without the concepts' names, or each name given would make a new version."""
+    model = Published.load(plan.layout, plan.cohort.name)
+    with connect(plan.layout) as connection:
+        card = model_card(model, Results(connection, report_subject(plan)), backbone, False)
+    auc, now = card.held_out[0].auc, int(time.time() * 1000)
+    with tempfile.TemporaryDirectory() as scratch:
+        export_model(model, card, file := Path(scratch, f"model{SUFFIX}"), {})
+        yield _Contents(
+            _title(plan, f"All folds of {backbone}"),
+            f"All folds of {backbone} together, trained on {plan.cohort.name}.",
+            "registered_ensemble.py",
+            "export",
+            [file],
+            {},
+            [] if auc is None else [Metric("backbone/pooled_auc_by_patient", auc, now, 0)],
+            list(_settings(plan, Unit(backbone))),
+        )
+
+
+def _title(plan: Plan, model: object) -> str:
+    return f"{plan.folder(graph.METRICS).name[:6]}: {model}, {len(plan.embedded)} slides"
+
+
+def _register(client: MlflowClient, experiment_id: str, name: str, contents: _Contents) -> int:
+    """The version that holds this very model, which is made unless there is one."""
+    tags = {_TAG: fingerprint(digest(contents.files, whole=True), *contents.json_files.values())}
     for found in client.search_model_versions(f"name = '{name}' AND tags.{_TAG} = '{tags[_TAG]}'"):
         if not _has_lost_its_files(found.source):
             return int(found.version)
@@ -135,14 +206,13 @@ def _version(
         [experiment_id], f"tags.{_TAG} = '{tags[_TAG]}' AND attributes.status = 'RUNNING'"
     ):
         client.set_terminated(unfinished.info.run_id, "KILLED")
-    title = f"{plan.folder(graph.METRICS).name[:6]}: {unit}, {len(plan.embedded)} slides"
-    run = client.create_run(experiment_id, tags=tags, run_name=title).info
-    client.log_batch(run.run_id, list(_metrics(plan, unit, metrics)), list(_settings(plan, unit)))
+    run = client.create_run(experiment_id, tags=tags, run_name=contents.title).info
+    client.log_batch(run.run_id, contents.metrics, contents.settings)
     with tempfile.TemporaryDirectory() as scratch:
-        client.log_artifacts(run.run_id, str(_package(own, aligned_ids, Path(scratch))), "model")
+        client.log_artifacts(run.run_id, str(_package(contents, Path(scratch))), "model")
     client.set_terminated(run.run_id)
     if not client.search_registered_models(f"name = '{name}'"):
-        client.create_registered_model(name, description=f"{unit}, trained on {plan.cohort.name}.")
+        client.create_registered_model(name, description=contents.description)
     made = client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id, tags)
     return int(made.version)
 
@@ -152,27 +222,28 @@ def _has_lost_its_files(source: str | None) -> bool:
     return address.scheme == "file" and not Path(unquote(address.path), "MLmodel").exists()
 
 
-def _package(own: list[Path], aligned_ids: dict[str, list[int]], scratch: Path) -> Path:
+def _package(contents: _Contents, scratch: Path) -> Path:
     """Code, safetensors and JSON. Nothing is pickled."""
-    fold, model = scratch / "fold", scratch / "model"
-    fold.mkdir()
-    for file in own:
-        shutil.copy(file, fold)
-    (fold / "aligned_ids.json").write_text(json.dumps(aligned_ids))
+    artifact, model = scratch / contents.artifact, scratch / "model"
+    artifact.mkdir()
+    for file in contents.files:
+        shutil.copy(file, artifact)
+    for name, value in contents.json_files.items():
+        (artifact / name).write_text(json.dumps(value))
     # MLflow asks for an example input, which would be a patient's slide.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         mlflow.pyfunc.save_model(
             model,
-            python_model=str(files("clear_hpv_assets.store") / "registered_model.py"),
+            python_model=str(files("clear_hpv_assets.store") / contents.code),
             signature=_SIGNATURE,
-            artifacts={"fold": str(fold)},
+            artifacts={artifact.name: str(artifact)},
             pip_requirements=[f"clear-hpv=={version('clear-hpv')}"],
         )
     # MLflow notes where it copied from, which would name the user's folders to a server.
     notes = Model.load(model)
     flavor = notes.flavors["python_function"]
     flavor["model_code_path"] = Path(flavor["model_code_path"]).name
-    flavor["artifacts"]["fold"]["uri"] = fold.name
+    flavor["artifacts"][artifact.name]["uri"] = artifact.name
     notes.save(model / "MLmodel")
     return model
 
@@ -181,10 +252,12 @@ def _settings(plan: Plan, unit: Unit) -> Iterator[Param]:
     """All that shapes the model. No path or patient id goes to a server."""
     cohort, encoder = plan.cohort, plan.snapshot.encoder
     settings = unit.keys | {"seed": cohort.seed}
+    if unit.fold == EVERY_FOLD:
+        settings["fold"] = "all"
     groups: dict[str, Settings] = {"concepts": cohort.concepts}
     if checkpoint := plan.checkpoint(unit):
         settings["clam_checkpoint"] = checkpoint.path.name
-    else:
+    elif unit.backbone != "additive":
         groups |= {"training": cohort.training}
     if encoder:
         settings |= {"encoder": encoder.name, "encoder.sha256": encoder.weights_sha256}
@@ -199,7 +272,9 @@ def _settings(plan: Plan, unit: Unit) -> Iterator[Param]:
 def _metrics(plan: Plan, unit: Unit, metrics: list[Row]) -> Iterator[Metric]:
     now = int(time.time() * 1000)
     for row in read_rows(plan.folder(graph.MODELS, unit), LOSSES):
-        yield from (Metric(key, row[key], now, row["epoch"]) for key in ("train_loss", "val_loss"))
+        for key in ("train_loss", "val_loss"):
+            if row[key] is not None:
+                yield Metric(key, row[key], now, row["epoch"])
     wanted = unit.keys | {"target": "label", "level": "slide"}
     for row in metrics:
         if wanted.items() <= row.items():

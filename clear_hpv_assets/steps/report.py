@@ -13,7 +13,7 @@ from clear_hpv_assets.engine.slide import MASK_FILE, OVERVIEW_FILE, EmbeddedSlid
 from clear_hpv_assets.engine.status import data_version, scans_stamp, with_training
 from clear_hpv_assets.report.build import draw_slides, finish_report, plan_report
 from clear_hpv_assets.report.slide_view import Scan
-from clear_hpv_assets.report.subject import Subject
+from clear_hpv_assets.report.subject import ModelNotes, Subject
 from clear_hpv_assets.slides.opening import SlideInfo
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.outputs import changed_files
@@ -38,7 +38,7 @@ def run(runtime: Runtime, plan: Plan) -> int:
         tasks = [Task(f"The report of {name}", partial(draw_slides, j)) for j in to_draw.slide_jobs]
         runtime.run("Drawing the report", tasks)
         summary = finish_report(connection, subject, folder)
-    atlases = (plan.scoring_model or plan).folders(graph.ATLAS)
+    atlases = plan.folders(graph.ATLAS)
     files = filter(Path.is_file, folder.rglob("*"))
     drawn = {
         "key": data_version(plan, graph.REPORT_STEP),
@@ -63,8 +63,11 @@ def describe(plan: Plan, fold: int) -> Description:
 
 def report_subject(plan: Plan) -> Subject:
     cohort, encoder = plan.cohort, plan.snapshot.encoder
-    classes = (plan if cohort.labels else plan.scoring_model or plan).snapshot
-    shown = {"backbones", "training", "seed", "concepts"} | ({"tiles"} if encoder else set())
+    names = plan.snapshot.positive_name, plan.snapshot.negative_name
+    if plan.scoring_model and not cohort.labels:
+        names = plan.scoring_model.class_names
+    shown = {"backbones", "seed", "concepts"} | ({"tiles"} if encoder else set())
+    shown |= {"training"} if cohort.backbones != ("additive",) else set()
     settings = cohort.model_dump(mode="json", include=shown) | {"folds": len(plan.folds)}
     settings["encoder"] = encoder.name if encoder else "another tool's feature files"
     if cohort.labels:
@@ -75,8 +78,9 @@ def report_subject(plan: Plan) -> Subject:
         layout=plan.layout,
         cohort=cohort.name,
         scored_by=cohort.scored_by,
-        positive_name=classes.positive_name,
-        negative_name=classes.negative_name,
+        model_file=ModelNotes(file.card.limits, file.root) if (file := plan.imported) else None,
+        positive_name=names[0],
+        negative_name=names[1],
         backbones=cohort.backbones,
         settings=settings,
         versions={library: version(library) for library in _LIBRARIES},

@@ -11,6 +11,7 @@ from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.cohorts.values import value_key
 from clear_hpv_assets.engine.files import definition_key, list_files, open_cohort
 from clear_hpv_assets.engine.history import take_over, with_missing
+from clear_hpv_assets.engine.importing import import_model
 from clear_hpv_assets.engine.plan import Plan
 from clear_hpv_assets.engine.previews import ROW_COUNT, Description
 from clear_hpv_assets.engine.runtime import Runtime
@@ -25,6 +26,7 @@ from clear_hpv_assets.engine.snapshot import (
     splits_digest,
 )
 from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.model.file import read_card
 from clear_hpv_assets.store.fingerprints import digest, fingerprint
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.outputs import is_finished, writing_output
@@ -67,12 +69,18 @@ def take_snapshot(layout: Layout, cohort: Cohort) -> Snapshot:
     slides = with_missing(layout, cohort, identify(layout, roster.entries, listing))
     refuse_copies(slides)
     clam_folds = clam_files(cohort.clam_run) if cohort.clam_run else []
+    model_file = import_model(layout, cohort.model_file) if cohort.model_file else None
+    if cohort.features:
+        encoder = None
+    else:
+        encoder = model_file.card.encoder if model_file else pinned_encoder(layout, cohort.encoder)
     return Snapshot(
         cohort=cohort,
         definition=definition,
         listing=listing_key,
         slides=slides,
-        encoder=None if cohort.features else pinned_encoder(layout, cohort.encoder),
+        encoder=encoder,
+        model_file=model_file,
         checkpoints={
             fold: _checkpoint(cohort, files.checkpoint)
             for fold, files in enumerate(clam_folds)
@@ -92,22 +100,30 @@ def check_roster(layout: Layout, cohort: Cohort, entries: list[Entry], positive:
     if cohort.scored_by is None:
         make_folds(cohort, entries)
         return
+    if cohort.model_file:
+        card = read_card(cohort.model_file)
+        _check_fits(cohort, positive, card.negative, takes_slides=card.encoder is not None)
+        return
     training = open_cohort(layout, cohort.scored_by)
-    if training.features and not cohort.features:
-        raise UserError(
-            f"The cohort {training.name!r} was trained on another tool's features, so the slides "
-            f"of {cohort.name!r} cannot be embedded to match. Extract their features with that "
-            "tool, and set `features`."
-        )
     trained_on = build_roster(training, list(list_files(training).primary))
-    if cohort.labels and value_key(positive) == value_key(trained_on.negative_name):
-        raise UserError(
-            f"The cohort {cohort.name!r} has `positive: {positive}`, which is the negative class "
-            f"of {training.name!r}, whose models score it. Give both the same positive class."
-        )
+    _check_fits(cohort, positive, trained_on.negative_name, takes_slides=not training.features)
     refuse_shared_patients(
         cohort, entries, trained_on.entries + learned_elsewhere(training, trained_on.entries)
     )
+
+
+def _check_fits(cohort: Cohort, positive: str, their_negative: str, takes_slides: bool) -> None:
+    if not takes_slides and not cohort.features:
+        raise UserError(
+            f"{cohort.scored_by!r} was trained on another tool's features, so the slides of "
+            f"{cohort.name!r} cannot be embedded to match. Extract their features with that tool, "
+            "and set `features`."
+        )
+    if cohort.labels and value_key(positive) == value_key(their_negative):
+        raise UserError(
+            f"The cohort {cohort.name!r} has `positive: {positive}`, which is the negative class "
+            f"of {cohort.scored_by!r}, whose models score it. Give both the same positive class."
+        )
 
 
 def _checkpoint(cohort: Cohort, path: Path) -> Checkpoint:

@@ -21,9 +21,11 @@ from clear_hpv_assets.store.tables import Row, write_rows
 
 def run(runtime: Runtime, plan: Plan) -> int:
     _check_failures(plan)
-    if model := plan.scoring_model:
-        _check_external(plan, model)
-    folds = external_folds(plan) if model else _training_folds(plan)
+    if training := plan.training_cohort:
+        _check_against_training(plan, training)
+    elif plan.imported:
+        check_same_features(list(plan.embedded.values()), plan.imported)
+    folds = external_folds(plan) if plan.scoring_model else _training_folds(plan)
     check_one_encoder(plan)
     check_no_copies(plan)
     done = write_splits(plan, folds)
@@ -41,7 +43,7 @@ def describe(plan: Plan, fold: int) -> Description:
 
 def external_folds(plan: Plan) -> list[Fold]:
     assert plan.scoring_model
-    return [Fold((), (), tuple(plan.embedded))] * len(plan.scoring_model.folds)
+    return [Fold((), (), tuple(plan.embedded))] * plan.scoring_model.n_folds
 
 
 def write_splits(plan: Plan, folds: list[Fold]) -> int:
@@ -94,7 +96,7 @@ def _training_folds(plan: Plan) -> list[Fold]:
     return folds
 
 
-def _check_external(plan: Plan, training: Published) -> None:
+def _check_against_training(plan: Plan, training: Published) -> None:
     name = training.cohort.name
     shared = ("backbones", "concepts", "encoder", "tiles")
     own = {"tiles": {"assume_mpp"}, "encoder": {"weights"}}

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 from PIL import Image
 
 from clear_hpv_assets.engine.plan import Plan
@@ -15,7 +14,6 @@ from clear_hpv_assets.engine.runtime import Runtime
 from clear_hpv_assets.engine.slide import (
     MASK_FILE,
     OVERVIEW_FILE,
-    TILES_FILE,
     Content,
     Slide,
     TilesRecord,
@@ -47,13 +45,6 @@ def describe(plan: Plan, fold: int) -> Description:
     return {ROW_COUNT: sum(row["n_tiles"] for row in rows), "preview": rows[:10]} | failed_slides(
         plan
     )
-
-
-def read_positions(tiles_folder: Path) -> tuple[np.ndarray, int]:
-    """The (N, 2) top-left corners, and the edge length."""
-    with pq.ParquetFile(tiles_folder / TILES_FILE) as file:
-        tiles = file.read()
-    return np.column_stack([tiles["x"], tiles["y"]]), tiles["size"][0].as_py()
 
 
 def read_features(

@@ -55,6 +55,13 @@ def unpack_embeddings(path: Path, unpacked: Path) -> None:
         np.save(file, read_embeddings(path))
 
 
+def read_positions(path: Path) -> tuple[NDArray, int]:
+    """From a slide's `tiles` table: the (N, 2) top-left corners, and the edge length."""
+    with pq.ParquetFile(path) as file:
+        tiles = file.read()
+    return np.column_stack([tiles["x"], tiles["y"]]), tiles["size"][0].as_py()
+
+
 def _as_array(vectors: pa.Array) -> NDArray:
     return vectors.flatten().to_numpy().reshape(len(vectors), -1)
 

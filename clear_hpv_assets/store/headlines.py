@@ -7,14 +7,18 @@ from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.views import connect
 
 _HEADLINES = """
-    SELECT cohort, backbone, method, classifier, n AS slides, auc_mean AS auc,
-           auc_ci_low AS low, auc_ci_high AS high, accuracy_mean AS accuracy,
-           if(method = 'backbone', NULL, agreement_mean) AS agreement
-    FROM summary
+    SELECT cohort, backbone, method, classifier, n AS slides, auc,
+           auc_ci_low AS low, auc_ci_high AS high, accuracy,
+           if(method = 'backbone', NULL, agreement) AS agreement
+    FROM (
+        FROM ensemble_metrics UNION ALL BY NAME
+        SELECT *, auc_mean AS auc, accuracy_mean AS accuracy, agreement_mean AS agreement
+        FROM summary ANTI JOIN ensemble_metrics USING (cohort))
     WHERE cohort IN $cohorts AND target = 'label' AND level = 'slide'
     QUALIFY 1 = row_number() OVER (
         PARTITION BY cohort, backbone, method
-        ORDER BY weighting, classifier <> if(method = 'evidence_h', 'distilled', 'rule'))
+        ORDER BY weighting,
+                 classifier <> if(method IN ('atlas', 'evidence_h'), 'distilled', 'rule'))
     ORDER BY list_position($cohorts, cohort), backbone,
              method <> 'backbone', weighting IS NULL, method
 """

@@ -10,6 +10,7 @@ import pandas as pd
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from clear_hpv_assets.explainer import FoldModel, load_predictors, stack_inputs
+from clear_hpv_assets.model.frames import bag_and_cells
 
 
 class ExplainedPrediction(PythonModel):
@@ -28,10 +29,7 @@ class ExplainedPrediction(PythonModel):
     def predict(
         self, context: PythonModelContext, model_input: np.ndarray, params: Any = None
     ) -> pd.DataFrame:
-        bag = np.asarray(model_input)
-        if bag.dtype == object:  # A column of vectors, as the `embeddings` view gives.
-            bag = np.stack(list(bag.ravel()))
-        explained = self.model.explain(bag if bag.dtype == np.float16 else bag.astype(np.float32))
+        explained = self.model.explain(*bag_and_cells(model_input))
         inputs = stack_inputs([explained.inputs])
         rows: list[dict[str, Any]] = []
         for predictor in self.predictors:

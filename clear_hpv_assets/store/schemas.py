@@ -176,15 +176,23 @@ MODELS = Table(
     ),
     of_model=True,
 )
+ENSEMBLE_MODELS = Table(
+    "ensemble_models",
+    "The registered MLflow model that holds all folds together, as `export` writes them.",
+    MODELS.columns[1:],
+    of_model=True,
+)
 LOSSES = Table(
     "losses",
     "Training curves.",
     (
         _FOLD,
         _BACKBONE,
-        _integer("epoch", "the epoch's number, from 0"),
+        _integer("epoch", "the epoch's number, from 0; for `additive` ten steps count as one"),
         _number("train_loss", "mean over the epoch's steps"),
-        _number("val_loss", "on the validation slides, each class weighing the same"),
+        _number(
+            "val_loss", "on the validation slides, classes weighing alike; NULL for `additive`"
+        ),
         _flag("kept", "the epoch whose weights were kept"),
     ),
     of_model=True,
@@ -203,7 +211,7 @@ ELBOW = Table(
 )
 CENTROIDS = Table(
     "centroids",
-    "Concept centres. Each fold has its own space, so they do not compare across folds.",
+    "Concept centres. But for `atlas`, each fold has its own space, so they do not compare.",
     (_FOLD, _BACKBONE, _METHOD, _CONCEPT, Column("centroid", "FLOAT[]", "the centre")),
     Kind.ALIGNED,
     of_model=True,
@@ -216,13 +224,15 @@ CONCEPTS = Table(
         _METHOD,
         _CONCEPT,
         _text("name", "from `clear-hpv name`, or NULL"),
-        _number("stability", "Jaccard overlap of its tiles, averaged over pairs of folds"),
+        _number(
+            "stability", "Jaccard overlap of the tiles that two folds give it, each on its own"
+        ),
     ),
     of_model=True,
 )
 FOLD_CONCEPTS = Table(
     "fold_concepts",
-    "How each fold's concepts match those of the reference fold.",
+    "How each fold's concepts match those of the reference fold. Those of `atlas` are the same.",
     (
         _FOLD,
         _BACKBONE,
@@ -237,12 +247,12 @@ FOLD_CONCEPTS = Table(
 )
 CONCEPT_EXAMPLES = Table(
     "concept_examples",
-    "Example tiles of each concept under the reference fold, at most two from one slide.",
+    "Example tiles of each concept, from as many patients as possible.",
     (
         _BACKBONE,
         _METHOD,
         _CONCEPT,
-        _text("kind", "`nearest` to the centroid, or most `attended`"),
+        _text("kind", "`nearest` to the centroid, most `attended`, `random` or `borderline`"),
         _integer("rank", "from 0, best first"),
         _SLIDE,
         _TILE,
@@ -261,6 +271,19 @@ CONCEPT_SOURCES = Table(
         _number("top_site_share", "that site's share"),
         _flag("one_slide", "mostly from one slide"),
         _flag("one_site", "mostly from one site"),
+    ),
+)
+CONCEPT_ABLATIONS = Table(
+    "concept_ablations",
+    "What the model loses when a concept's tiles are left out of every held-out slide.",
+    (
+        _BACKBONE,
+        _METHOD,
+        _CONCEPT,
+        _number("auc_without", "the pooled AUC by patient without it"),
+        _number("auc_lost", "the model's AUC minus that"),
+        *_INTERVAL,
+        _number("calls_changed", "share of patients who then get the other call"),
     ),
 )
 TILE_CONCEPTS = Table(
@@ -292,6 +315,7 @@ FRACTIONS = Table(
             "contribution",
             "its part of the slide's log-odds, under either weighting",
         ),
+        _number("margin_without", "the slide's log-odds when the concept's tiles are left out"),
     ),
     Kind.ALIGNED,
 )
@@ -353,11 +377,27 @@ ENSEMBLE_PREDICTIONS = Table(
     (
         *_PREDICTOR,
         _SLIDE,
-        _number("score", "mean of score minus cut-off; the backbone's is its mean probability"),
+        _number("score", "mean of score minus cut-off; probabilities are averaged as log-odds"),
         _number("spread", "standard deviation over folds"),
-        _number("cutoff", "0, or 0.5 for a probability"),
+        _number("cutoff", "0, or 0.5 for the backbone's probability"),
         _PREDICTED,
+        *PREDICTIONS.columns[-2:],
     ),
+)
+ENSEMBLE_FRACTIONS = Table(
+    "ensemble_fractions",
+    "`fractions` from all folds together. Its contributions explain `ensemble_predictions`.",
+    FRACTIONS.columns[1:],
+)
+ENSEMBLE_TILE_CONCEPTS = Table(
+    "ensemble_tile_concepts",
+    "`tile_concepts` from all folds together, as an external cohort's maps show them.",
+    TILE_CONCEPTS.columns[1:],
+)
+ENSEMBLE_FAMILIARITY = Table(
+    "ensemble_familiarity",
+    "`familiarity` under the leading method: the folds' mean share, and their majority's flag.",
+    FAMILIARITY.columns[1:],
 )
 ENSEMBLE_METRICS = Table(
     "ensemble_metrics",

@@ -46,6 +46,16 @@ def write_rows(folder: Path, table: Table, rows: Iterable[Row]) -> None:
     write_columns(folder, table, {name: [row[name] for row in rows] for name in names})
 
 
+def join_files(parts: Iterable[Path], folder: Path, table: Table) -> None:
+    """That table's files in the folders `parts` as one, a row group at a time."""
+    target = table_file(folder, table)
+    with pq.ParquetWriter(target, arrow_schema(table), compression="zstd") as joined:
+        for part in parts:
+            with pq.ParquetFile(table_file(part, table)) as file:
+                for group in range(file.num_row_groups):
+                    joined.write_table(file.read_row_group(group))
+
+
 def read_rows(folder: Path, table: Table, most: int | None = None) -> list[Row]:
     with pq.ParquetFile(table_file(folder, table)) as file:
         rows = file.read().slice(0, most).to_pylist()

@@ -1,0 +1,107 @@
+"""Training the `additive` backbone: a fixed number of steps, each on a few tiles of many slides."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from clear_hpv_assets.errors import UserError
+from clear_hpv_assets.mil.backbones.additive import LINEAR_COLUMNS, Additive
+from clear_hpv_assets.mil.bags import as_tensor
+from clear_hpv_assets.mil.dropout import SeededDropout
+from clear_hpv_assets.mil.unusual import MixedSampler, Unusualness
+
+STEPS = 100
+SLIDES_PER_STEP = 32
+MOST_TILES_PER_SLIDE = 128
+LEARNING_RATE = 1.3e-3
+WEIGHT_DECAY = 0.1
+FEATURE_DROPOUT = 0.3
+SHIFT = 0.5
+"""The standard deviation of the multiple of another slide's mean that is added to a slide."""
+STEPS_PER_EPOCH = 10
+"""Only for the training curve."""
+_SAMPLE_TILES = 16_384
+INIT, WPOW, ATT, HEAD, ANNEAL = 1.0, 0.0, 1.0, 1.0, 0.5
+
+
+def train_in_batches(
+    model: Additive, bags: Sequence[np.ndarray], classes: list[int], rng: np.random.Generator
+) -> list[float]:
+    """Train the initialised model in place, and return its loss curve."""
+    device, per_slide = model.device, -(-_SAMPLE_TILES // len(bags))
+    samples = [as_tensor(bag[:: -(-len(bag) // per_slide)], device) for bag in bags]
+    sample = torch.cat(samples)
+    if not sample.isfinite().all():
+        raise UserError("The features hold values that are not finite. Extract them again.")
+    mean, scale = _standardisation(sample)
+    slide_means = torch.stack([(own.mean(0) - mean) * scale for own in samples])
+    # Half of a typical bag at most: drawing few tiles keeps the model from learning single slides.
+    count = int(np.clip(np.median([len(bag) for bag in bags]) / 2, 8, MOST_TILES_PER_SLIDE))
+    unusualness = Unusualness(sample, mean, scale)
+    samplers = [MixedSampler(unusualness.order(bag), count, rng) for bag in bags]
+    del samples, sample
+
+    _start_from_mean_pooling(model)
+    n_steps = max(STEPS, math.ceil(8 * len(bags) / SLIDES_PER_STEP))
+    wide = (192 / model.in_features) ** WPOW
+    groups = [
+        {"params": model.projection.parameters(), "lr": LEARNING_RATE * wide},
+        {"params": model.head.parameters(), "lr": LEARNING_RATE * HEAD},
+        {
+            "params": [*model.gate.parameters(), *model.scorer.parameters()],
+            "lr": LEARNING_RATE * ATT,
+        },
+    ]
+    optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [g["lr"] for g in groups], n_steps)
+    dropout, labels = SeededDropout(rng), torch.tensor(classes, device=device).float()
+    even_chances = 0.5 / np.bincount(classes)[classes]
+    losses = []
+    for step in range(n_steps):
+        slides = rng.choice(len(bags), SLIDES_PER_STEP, p=even_chances)
+        tiles, ranks, log_counts = zip(*(samplers[slide].draw() for slide in slides), strict=True)
+        x = as_tensor(np.stack([bags[s][t] for s, t in zip(slides, tiles, strict=True)]), device)
+        # Slides differ as wholes, by stain and scanner. Moving each as others lie teaches the
+        # model to look past that.
+        others = slide_means[rng.integers(len(bags), size=len(slides))]
+        shifts = as_tensor(rng.normal(0, SHIFT, (len(slides), 1)), device) * others
+        kept = dropout(torch.ones_like(shifts), FEATURE_DROPOUT)
+        x.mul_((scale * kept)[:, None]).add_(((shifts - mean * scale) * kept)[:, None])
+        h = dropout(model.hidden(x), model.settings.dropout)
+        scores = model.scores(h)[..., 0]
+        # At first a rare tile counts as often as it is drawn, or nothing would be learnt from it.
+        weights = scores + min(1, step / n_steps / ANNEAL) * as_tensor(np.stack(log_counts), device)
+        margins = (weights.softmax(1) * model.tile_margins(h)).sum(1)
+        loss = F.binary_cross_entropy_with_logits(margins, labels[slides])
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        for slide, own, logits in zip(slides, ranks, scores.detach().cpu().numpy(), strict=True):
+            samplers[slide].remember(own, logits)
+        losses.append(loss.item())
+
+    with torch.no_grad():
+        model.projection.weight.mul_(scale)
+        model.projection.bias.sub_(model.projection.weight @ mean)
+    return [float(part.mean()) for part in np.array_split(losses, n_steps // STEPS_PER_EPOCH)]
+
+
+def _standardisation(sample: Tensor) -> tuple[Tensor, Tensor]:
+    """Each feature's mean, and its factor. A feature that hardly varies is not blown up."""
+    variance, mean = torch.var_mean(sample, 0, correction=0)
+    return mean, (variance + 0.05 * variance.mean()).rsqrt().nan_to_num(posinf=0)
+
+
+@torch.no_grad()
+def _start_from_mean_pooling(model: Additive) -> None:
+    """Even attention, and no evidence. The linear columns start out as one regression."""
+    for parameter in (*model.scorer.parameters(), *model.head.parameters()):
+        parameter.zero_()
+    model.projection.weight *= INIT
+    model.projection.weight[:LINEAR_COLUMNS] = model.projection.bias[:LINEAR_COLUMNS] = 0
+    model.head.weight[1, :LINEAR_COLUMNS] = 1 / LINEAR_COLUMNS

@@ -1,0 +1,37 @@
+"""A cohort's model as MLflow loads it. This file is copied into each registered version."""
+
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import numpy as np
+import pandas as pd
+from mlflow.pyfunc import PythonModel, PythonModelContext
+
+from clear_hpv_assets.model.file import read_model_file
+from clear_hpv_assets.model.frames import bag_and_cells
+from clear_hpv_assets.model.loading import load_ensemble
+
+
+class ExplainedPrediction(PythonModel):
+    """Takes one slide's tiles, and gives its rows of the view `ensemble_predictions`.
+
+    `fractions` and `contributions` are lists by concept, where the predictor reads concepts.
+    """
+
+    def load_context(self, context: PythonModelContext) -> None:
+        file = Path(context.artifacts["export"], "model.clearhpv")
+        self.model = load_ensemble(file, *read_model_file(file))
+
+    def predict(
+        self, context: PythonModelContext, model_input: np.ndarray, params: Any = None
+    ) -> pd.DataFrame:
+        found = self.model.predict(*bag_and_cells(model_input))
+        for row in found.verdicts:
+            if own := found.explained.assignments.get(row["method"]):
+                row["fractions"] = own.fractions[row["weighting"]].tolist()
+                row["contributions"] = found.explained.contributions[row["method"]].tolist()
+        return pd.DataFrame(found.verdicts)
+
+
+mlflow.models.set_model(ExplainedPrediction())
