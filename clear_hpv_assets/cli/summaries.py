@@ -97,7 +97,7 @@ def _show_prediction(row: dict[str, Any]) -> None:
     spread = "" if row["spread"] is None else f", standard deviation over folds {row['spread']:.3f}"
     click.echo(
         f"{row['slide_id']}: {row['predicted']}. Probability of the positive class "
-        f"{row['probability']:.3f}{spread}."
+        f"{_probability(row['probability'])}{spread}."
     )
     if row["seen_in_training"]:
         click.echo(row["seen_in_training"])
@@ -119,6 +119,11 @@ def _show_prediction(row: dict[str, Any]) -> None:
                 "which is that probability's log-odds."
             )
     click.echo(f"\nPage: {row['page']}\n")
+
+
+def _probability(value: float) -> str:
+    """Never rounded to a certainty."""
+    return "under 0.001" if value < 0.001 else "over 0.999" if value > 0.999 else f"{value:.3f}"
 
 
 def _bar(share: float) -> str:

@@ -17,15 +17,20 @@ from clear_hpv_assets.mil.unusual import MixedSampler, Unusualness
 STEPS = 100
 SLIDES_PER_STEP = 32
 MOST_TILES_PER_SLIDE = 128
+FEWEST_VISITS = 8
+"""A large cohort gets more steps, so that each slide is drawn about this often."""
 LEARNING_RATE = 1.3e-3
+ATTENTION_RATE = 3 * LEARNING_RATE
+"""Attention has to single out rare tiles within those few steps."""
+TUNED_WIDTH = 192
+"""Adam moves every weight alike, so the projection of wider features takes smaller steps."""
 WEIGHT_DECAY = 0.1
 FEATURE_DROPOUT = 0.3
-SHIFT = 0.5
+SHIFT = 0.7
 """The standard deviation of the multiple of another slide's mean that is added to a slide."""
 STEPS_PER_EPOCH = 10
 """Only for the training curve."""
 _SAMPLE_TILES = 16_384
-INIT, WPOW, ATT, HEAD, ANNEAL = 1.0, 0.0, 1.0, 1.0, 0.5
 
 
 def train_in_batches(
@@ -46,18 +51,16 @@ def train_in_batches(
     del samples, sample
 
     _start_from_mean_pooling(model)
-    n_steps = max(STEPS, math.ceil(8 * len(bags) / SLIDES_PER_STEP))
-    wide = (192 / model.in_features) ** WPOW
-    groups = [
-        {"params": model.projection.parameters(), "lr": LEARNING_RATE * wide},
-        {"params": model.head.parameters(), "lr": LEARNING_RATE * HEAD},
-        {
-            "params": [*model.gate.parameters(), *model.scorer.parameters()],
-            "lr": LEARNING_RATE * ATT,
-        },
-    ]
+    n_steps = max(STEPS, math.ceil(FEWEST_VISITS * len(bags) / SLIDES_PER_STEP))
+    rates = {
+        model.projection: LEARNING_RATE * math.sqrt(TUNED_WIDTH / model.in_features),
+        model.gate: ATTENTION_RATE,
+        model.scorer: ATTENTION_RATE,
+        model.head: LEARNING_RATE,
+    }
+    groups = [{"params": layer.parameters()} for layer in rates]
     optimiser = torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [g["lr"] for g in groups], n_steps)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, [*rates.values()], n_steps)
     dropout, labels = SeededDropout(rng), torch.tensor(classes, device=device).float()
     even_chances = 0.5 / np.bincount(classes)[classes]
     losses = []
@@ -74,7 +77,7 @@ def train_in_batches(
         h = dropout(model.hidden(x), model.settings.dropout)
         scores = model.scores(h)[..., 0]
         # At first a rare tile counts as often as it is drawn, or nothing would be learnt from it.
-        weights = scores + min(1, step / n_steps / ANNEAL) * as_tensor(np.stack(log_counts), device)
+        weights = scores + min(1, 2 * step / n_steps) * as_tensor(np.stack(log_counts), device)
         margins = (weights.softmax(1) * model.tile_margins(h)).sum(1)
         loss = F.binary_cross_entropy_with_logits(margins, labels[slides])
         optimiser.zero_grad()
@@ -102,6 +105,7 @@ def _start_from_mean_pooling(model: Additive) -> None:
     """Even attention, and no evidence. The linear columns start out as one regression."""
     for parameter in (*model.scorer.parameters(), *model.head.parameters()):
         parameter.zero_()
-    model.projection.weight *= INIT
+    # Larger than torch's own start, so that h is not close to linear in x.
+    model.projection.weight.mul_(3)
     model.projection.weight[:LINEAR_COLUMNS] = model.projection.bias[:LINEAR_COLUMNS] = 0
     model.head.weight[1, :LINEAR_COLUMNS] = 1 / LINEAR_COLUMNS

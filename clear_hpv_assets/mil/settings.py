@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 
 from clear_hpv_assets.settings import Settings
 
-TRAINING_VERSION = 5
+TRAINING_VERSION = 6
 """Raised whenever the same bags, settings and seed would give another model."""
 
 

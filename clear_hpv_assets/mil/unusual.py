@@ -8,6 +8,8 @@ from torch import Tensor
 from clear_hpv_assets.mil.bags import as_tensor
 
 COMPONENTS = 16
+UNUSUAL, ATTENDED = 3 / 8, 1 / 8
+"""Their shares of a draw. The rest is drawn evenly."""
 _BLOCK_TILES = 256
 """Few enough to stay in the processor's cache."""
 
@@ -71,6 +73,3 @@ class MixedSampler:
     def remember(self, ranks: np.ndarray, attention_logits: np.ndarray) -> None:
         distinct, first = np.unique(ranks, return_index=True)
         self._attended = distinct[np.argsort(-attention_logits[first])[: self._n_attended]]
-
-
-UNUSUAL, ATTENDED = 3 / 8, 1 / 8

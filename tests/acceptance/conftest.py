@@ -10,7 +10,7 @@ COLUMNS = {"slide": "slide_id", "patient": "case_id"}
 
 
 @pytest.fixture(scope="session")
-def finished_study(tmp_path_factory):
+def finished_study(tmp_path_factory, cluster):
     """Runs a study of the given cohorts. CLEAR_HPV_TEST_STUDIES keeps them between test runs."""
 
     def run(name, **cohorts):
@@ -20,7 +20,9 @@ def finished_study(tmp_path_factory):
         for cohort, settings in cohorts.items():
             (root / "cohorts" / f"{cohort}.yaml").write_text(yaml.safe_dump(settings))
         study = Study(root)
-        study.run()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CLEAR_HPV_DASK_SCHEDULER", cluster.scheduler_address)
+            study.run()
         return study
 
     return run

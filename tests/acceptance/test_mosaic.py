@@ -1,15 +1,20 @@
 """Slides of real tissue whose truth is known, from their .svs files."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import openslide
 import pandas as pd
 import pytest
+from sklearn.metrics import normalized_mutual_info_score
 
+from clear_hpv_assets import Study
 from clear_hpv_assets.demo.slides import write_slide
 from clear_hpv_assets.mil.settings import backbone_names
-from tests.studies import copy_of, edit_cohort_file, stored, values
+from tests.studies import copy_of, edit_cohort_file, stored, values, write_cohort_file
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_workers")]
 TILE = ["slide_id", "x", "y"]
 
 
@@ -42,6 +47,41 @@ def test_the_concept_that_most_favours_the_label_is_lymphocytes(mosaic_study, re
     )
     truth = pd.read_csv(real_data / "mosaic/train/truth.csv")
     assert (tiles.merge(truth, on=TILE, how="left").tissue == "lympho").mean() >= 0.7
+
+
+def test_the_atlas_s_concepts_are_tissues_and_the_same_in_another_cohort(mosaic_study, real_data):
+    shares = {}
+    for cohort, view in [("train", "tile_concepts"), ("external", "ensemble_tile_concepts")]:
+        tiles = mosaic_study.sql(
+            f"FROM {view} JOIN tiles USING (cohort, slide_id, tile) WHERE cohort = ? AND method = ?",
+            [cohort, "atlas"],
+        ).merge(pd.read_csv(real_data / "mosaic" / cohort / "truth.csv"), on=TILE)
+        shares[cohort] = pd.crosstab(tiles.concept, tiles.tissue, normalize="index")
+        assert tiles.concept.value_counts(normalize=True).max() <= 0.25
+        if cohort == "train":
+            assert normalized_mutual_info_score(tiles.tissue, tiles.concept) >= 0.4
+    for tissue in ("lympho", "tumor", "mucosa"):
+        purest = shares["train"][tissue].idxmax()
+        assert min(each[tissue][purest] for each in shares.values()) >= 0.65
+    stability = "SELECT avg(stability) FROM concepts WHERE cohort = 'train' AND method = 'atlas'"
+    assert 0.55 < values(mosaic_study, stability)[0] < 1
+
+
+def test_an_exported_model_takes_slides_elsewhere_and_brings_its_tiles(
+    mosaic_study, real_data, tmp_path
+):
+    mosaic_study.export("train", tmp_path / "colon.clearhpv", with_tiles=True)
+    (tmp_path / "slides").mkdir()
+    slide = Path(
+        shutil.copy(min((real_data / "mosaic/external/slides").iterdir()), tmp_path / "slides")
+    )
+    write_cohort_file(tmp_path, "new", {"slides": "../slides", "scored_by": "../colon.clearhpv"})
+    (elsewhere := Study(tmp_path)).run()
+    query = "SELECT * EXCLUDE (cohort) FROM ensemble_fractions WHERE slide_id = ? ORDER BY ALL"
+    frames = (each.sql(query, [slide.stem]) for each in (mosaic_study, elsewhere))
+    pd.testing.assert_frame_equal(*frames, atol=1e-3)
+    page = elsewhere.report("new").with_name("concepts.html").read_text()
+    assert page.count("Typical in training (colon.clearhpv)") == 10
 
 
 def test_every_backbone_learns_it(mosaic_study, tmp_path):

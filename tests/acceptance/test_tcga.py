@@ -11,7 +11,7 @@ import yaml
 from clear_hpv_assets import Study, UserError
 from tests.studies import values, write_cohort_file
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("warm_workers")]
 EXAMPLE = Path(__file__).parents[2] / "examples" / "paper"
 BACKBONE_AUC = """SELECT auc_mean FROM summary
                   WHERE cohort = ? AND method = 'backbone' AND level = 'slide'"""
@@ -21,7 +21,7 @@ BACKBONE_AUC = """SELECT auc_mean FROM summary
 def study(finished_study, tcga_cohort, real_data, tmp_path_factory):
     table = pd.read_csv(real_data / "tcga/hnsc/labels.csv")
     table["hpv_status"] = np.random.default_rng(0).permutation(table.hpv_status)
-    shuffled = tcga_cohort("hnsc", concepts={"methods": ["aw_h"]})
+    shuffled = tcga_cohort("hnsc", concepts={"methods": ["atlas", "aw_h"]})
     shuffled["labels"]["table"] = str(tmp_path_factory.mktemp("labels") / "shuffled.csv")
     table.to_csv(shuffled["labels"]["table"], index=False)
     return finished_study(
@@ -44,7 +44,26 @@ def test_ten_folds_predict_hpv_and_score_the_cervical_cohort(study):
 
 def test_shuffled_labels_are_at_chance(study):
     # With 99 patients, chance has a standard deviation of 0.06.
-    assert values(study, BACKBONE_AUC, "shuffled")[0] == pytest.approx(0.5, abs=0.15)
+    query = "SELECT auc_pooled FROM summary WHERE cohort = 'shuffled' AND level = 'slide'"
+    assert values(study, query) == pytest.approx([0.5] * 15, abs=0.18)
+
+
+@pytest.mark.parametrize(
+    ("cohort", "method", "agreement", "stability"),
+    [
+        ("hnsc", "atlas", 0.95, 0.5),
+        ("imported", "evidence_h", 0.92, 0.3),
+        ("imported", "aw_h", 0.8, 0.4),
+    ],
+)
+def test_concepts_are_faithful_and_stable(study, cohort, method, agreement, stability):
+    distilled = """SELECT agreement_mean FROM summary WHERE (cohort, method) = (?, ?)
+                   AND (weighting, classifier, level) = ('attention', 'distilled', 'slide')"""
+    assert values(study, distilled, cohort, method)[0] >= agreement
+    stable = "SELECT avg(stability) FROM concepts WHERE cohort = ? AND method = ?"
+    assert stability < values(study, stable, cohort, method)[0] < 0.9
+    flagged = "SELECT avg(unfamiliar::INT) FROM familiarity WHERE cohort = ? AND method = ?"
+    assert values(study, flagged, cohort, method)[0] < 0.1
 
 
 def test_clam_checkpoints_give_clam_s_probabilities(study, real_data):

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
-from clear_hpv_assets.evaluation.ensemble import ensemble, ensemble_metrics
+from clear_hpv_assets.evaluation.ensemble import ensemble_metrics
 from clear_hpv_assets.evaluation.intervals import bootstrap_interval, resample_counts
 from clear_hpv_assets.evaluation.metrics import METRICS, fold_metrics, measure
 from clear_hpv_assets.evaluation.panel import panels
@@ -145,28 +145,8 @@ def test_the_order_of_rows_changes_nothing():
     pd.testing.assert_frame_equal(summarise(scored, False, 0), summarise(shuffled, False, 0))
 
 
-def test_ensemble_by_hand():
-    scored = pd.concat(
-        [
-            scored_rows([0.9, 0.2], [1, None], fold=0),
-            scored_rows([0.3, 0.4], [1, None], fold=1),
-            scored_rows([0.3, 0.3], [1, None], method="aw_h", cutoff=0.1, fold=0),
-            scored_rows([0.7, 0.4], [1, None], method="aw_h", cutoff=0.8, fold=1),
-        ]
-    )
-    joint = ensemble(scored)
-    backbone = one(joint, method="backbone", slide_id="s0")
-    assert (backbone.score, backbone.cutoff, backbone.spread) == pytest.approx(
-        (0.6, 0.5, 0.18**0.5)
-    )
-    concepts = joint[joint.method == "aw_h"]
-    assert concepts.score.tolist() == pytest.approx([0.05, -0.1])
-    assert concepts.predicted.tolist() == [True, False]
-    assert concepts.truth.isna().tolist() == [False, True]
-
-
 def test_ensemble_metrics_match_scikit_learn():
-    joint = ensemble(random_scored(4, external=True))
+    joint = random_scored(4, folds=1)
     own = joint[joint.method == "aw_h"]
     row = one(ensemble_metrics(joint, 0), method="aw_h", level="slide")
     expected = by_scikit_learn(own.truth, own.score, own.predicted)
@@ -176,7 +156,7 @@ def test_ensemble_metrics_match_scikit_learn():
 
 def test_no_rows_give_empty_tables_with_their_columns():
     scored = random_scored(0)
-    for table in (fold_metrics, ensemble, lambda rows: summarise(rows, False, 0)):
+    for table in (fold_metrics, lambda rows: summarise(rows, False, 0)):
         assert table(scored[:0]).empty
         assert list(table(scored[:0])) == list(table(scored))
 
@@ -191,4 +171,4 @@ def test_one_patient_in_a_class_gives_an_auc_but_no_interval(external):
     assert row["auc_pooled"] == pytest.approx(0.8)
     assert row[["auc_pooled_low", "auc_pooled_high", "auc_ci_low"]].isna().all()
     assert row["accuracy_pooled_low"] < row["accuracy_pooled_high"]
-    assert ensemble_metrics(ensemble(scored), seed=0)["auc_ci_low"].isna().all()
+    assert ensemble_metrics(scored, seed=0)["auc_ci_low"].isna().all()

@@ -4,7 +4,12 @@ import pytest
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
-from clear_hpv_assets.evaluation.survival import concordance, cox_risks, kaplan_meier
+from clear_hpv_assets.evaluation.survival import concordance, fit_cox, kaplan_meier
+
+
+def cox_risks(training, time, event, fractions, patients=None):
+    cox = fit_cox(training, time, event, patients)
+    return cox and fractions @ cox[0] + cox[1]
 
 
 def planted(seed, n):
@@ -26,18 +31,18 @@ def test_many_patients_give_the_unpenalised_fit_despite_collinear_fractions():
     fractions, time, event = planted(0, 600)
     risks = cox_risks(fractions, time, event, fractions)
     plain = fractions[:, :2] @ PHReg(time, fractions[:, :2], status=event).fit().params
-    np.testing.assert_allclose(risks.risk, plain - np.median(plain), atol=0.02)
-    assert risks.high_risk.sum() == 300
+    np.testing.assert_allclose(risks, plain - np.median(plain), atol=0.02)
+    assert (risks > 0).sum() == 300
 
 
 def test_a_patient_counts_once_in_the_fit_and_unknown_outcomes_not_at_all():
     fractions, time, event = planted(1, 40)
     rows = np.r_[0:40, 0:5, 0:5]
-    expected = cox_risks(fractions, time, event, fractions).risk
+    expected = cox_risks(fractions, time, event, fractions)
     twice = cox_risks(fractions[rows], time[rows], event[rows], fractions, [f"p{i}" for i in rows])
-    np.testing.assert_allclose(twice.risk, expected, atol=1e-6)
+    np.testing.assert_allclose(twice, expected, atol=1e-6)
     unknown = cox_risks(fractions[rows], [*time, *[None] * 10], [*event, *[None] * 10], fractions)
-    np.testing.assert_allclose(unknown.risk, expected, atol=1e-6)
+    np.testing.assert_allclose(unknown, expected, atol=1e-6)
 
 
 def test_nothing_is_fitted_without_events_or_variation():
@@ -49,7 +54,7 @@ def test_nothing_is_fitted_without_events_or_variation():
 def test_perfect_separation_gives_finite_risks():
     share = np.linspace(0, 1, 12)
     fractions = np.column_stack([share, 1 - share])
-    risk = cox_risks(fractions, 1 - share, np.ones(12, bool), fractions).risk
+    risk = cox_risks(fractions, 1 - share, np.ones(12, bool), fractions)
     assert np.isfinite(risk).all() and (np.diff(risk) > 0).all()
 
 
@@ -71,7 +76,7 @@ def test_folds_that_agree_by_chance_do_not_narrow_the_interval():
 
 def test_a_harmful_model_scores_under_a_half():
     fractions, time, event = planted(3, 200)
-    risk = cox_risks(*planted(4, 200), fractions).risk
+    risk = cox_risks(*planted(4, 200), fractions)
     rows = risk_rows(risk, time, event, fold=np.arange(200) % 5)
     good = concordance(rows, 0).iloc[0]
     harmful = concordance(rows.assign(risk=-risk), 0).iloc[0]

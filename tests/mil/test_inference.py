@@ -174,3 +174,14 @@ def test_every_backbone_scores_100_000_tiles_within_3_gb():
     command = [sys.executable, "-c", SCORE_A_HUGE_SLIDE, *BACKBONES]
     peak_kib = int(subprocess.check_output(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}))
     assert peak_kib * 1024 < 3e9
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_the_margin_without_a_concept_is_that_of_the_other_tiles(name):
+    model, bag, concept = random_model(name), random_bag(40), np.arange(40) % 3
+    output = infer(model, bag)
+    expected = [infer(model, bag[concept != each]).margin for each in range(4)]
+    found = contributions(model, bag, output, concept, 4).margins_without
+    assert found == pytest.approx(expected, abs=1e-3)
+    alone = contributions(model, bag, output, 0 * concept, 2).margins_without
+    assert alone.tolist() == [0, output.margin]

@@ -38,11 +38,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_every_cohort_file_and_fragment_loads(tmp_path):
+def test_every_cohort_file_and_fragment_loads(tmp_path, finished):
     base = yaml.safe_load(blocks("yaml", ROOT / "docs/reference/cohort-file.md")[0])
     write_cohort_file(tmp_path, "hnsc", base)
     for block in blocks("yaml", *PAGES):
         stated = yaml.safe_load(block)
+        if stated.get("scored_by", "").endswith(".clearhpv"):
+            finished.export("train", tmp_path / "cohorts" / stated["scored_by"])
         write_cohort_file(tmp_path, "example", stated if "scored_by" in stated else base | stated)
         assert load_cohort(tmp_path / "cohorts/example.yaml").name == "example"
 

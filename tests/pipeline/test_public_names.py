@@ -16,6 +16,7 @@ def test_the_docstrings_examples_run(study, monkeypatch):
     edit_cohort_file(root, "external", scored_by="hnsc")
     shutil.copy(root / "data/external/s100.pt", root / "case-17.pt")
     study.run()
+    study.export("hnsc", root / "hnsc.clearhpv")
     monkeypatch.chdir(root)
     monkeypatch.setenv("HOME", str(root.parent))
     public = {name: getattr(clear_hpv_assets, name) for name in clear_hpv_assets.__all__}

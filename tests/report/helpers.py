@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from clear_hpv_assets.evaluation.ablation import concept_ablations
 from clear_hpv_assets.evaluation.confounding import concept_sources
-from clear_hpv_assets.evaluation.ensemble import ensemble, ensemble_metrics
+from clear_hpv_assets.evaluation.ensemble import ensemble_metrics
 from clear_hpv_assets.evaluation.fractions import class_fractions
 from clear_hpv_assets.evaluation.summary import summarise
 from clear_hpv_assets.report.build import draw_slides, finish_report, plan_report
@@ -63,7 +64,9 @@ def write_cohort(
         for fold, (number, slide) in product(range(FOLDS), enumerate(labels))
         if slide not in untested and (scored_by or number // 2 % FOLDS == fold)
     ]
-    fractions, predictions = _write_slides(folder, tested, labels, backbones, methods, k, n)
+    fractions, predictions = _write_slides(
+        folder, tested, labels, backbones, methods, k, n, scored_by is not None
+    )
     _write_evaluation(folder, slides, fractions, predictions, scored_by is not None)
     if not scored_by:
         write_concepts(root, name, backbones, methods, k)
@@ -136,7 +139,7 @@ def build(subject):
         return folder, plan, finish_report(connection, subject, folder)
 
 
-def _write_slides(folder, tested, labels, backbones, methods, k, n):
+def _write_slides(folder, tested, labels, backbones, methods, k, n, external):
     tiles, fractions, predictions, familiarity = [], [], [], []
     for (fold, number, slide), backbone in product(tested, backbones):
         concepts, attention = tile_concepts(fold, number, labels[slide], k, n)
@@ -154,6 +157,7 @@ def _write_slides(folder, tested, labels, backbones, methods, k, n):
             familiarity.append(own | {"unfamiliar_share": 0.5**number, "unfamiliar": number == 0})
             for weighting, shares in {"plain": plain, "attention": weighted}.items():
                 columns = {"concept": range(k), "fraction": shares, "contribution": pulls}
+                columns["margin_without"] = margin - pulls
                 fractions.append(pd.DataFrame(own | {"weighting": weighting} | columns))
                 scores |= {(method, weighting, each): shares[0] for each in ("rule", "distilled")}
         for (method, weighting, classifier), score in scores.items():
@@ -165,6 +169,15 @@ def _write_slides(folder, tested, labels, backbones, methods, k, n):
     if methods:
         write_columns(folder, schemas.TILE_CONCEPTS, pd.concat(tiles))
         write_columns(folder, schemas.FRACTIONS, pd.concat(fractions))
+    # The reference fold's rows stand in for the ensemble's.
+    for table, frames in [
+        (schemas.ENSEMBLE_PREDICTIONS, [pd.DataFrame(predictions).assign(spread=0.1)]),
+        (schemas.ENSEMBLE_FAMILIARITY, [pd.DataFrame(familiarity)]),
+        (schemas.ENSEMBLE_TILE_CONCEPTS, tiles),
+        (schemas.ENSEMBLE_FRACTIONS, fractions),
+    ]:
+        if external and frames and len(frames[0]):
+            write_columns(folder, table, pd.concat(frames).query(f"fold == {REFERENCE_FOLD}"))
     return pd.concat(fractions) if methods else None, pd.DataFrame(predictions)
 
 
@@ -173,10 +186,16 @@ def _write_evaluation(folder, slides, fractions, predictions, external):
     scored["truth"] = scored["label"]
     write_columns(folder, schemas.SUMMARY, summarise(scored, external, 0))
     if external:
-        write_columns(folder, schemas.ENSEMBLE_PREDICTIONS, ensemble(scored))
-        write_columns(folder, schemas.ENSEMBLE_METRICS, ensemble_metrics(ensemble(scored), 0))
+        joint = scored.query(f"fold == {REFERENCE_FOLD}")
+        write_columns(folder, schemas.ENSEMBLE_METRICS, ensemble_metrics(joint, 0))
     if fractions is not None:
         value = slides["label"].map({True: "positive", False: "negative"})
         groups = slides.assign(grouping="label", value=value)
         write_columns(folder, schemas.CLASS_FRACTIONS, class_fractions(fractions, groups, 0))
         write_columns(folder, schemas.CONCEPT_SOURCES, concept_sources(fractions, slides))
+        margins = fractions.query("weighting == 'plain'").merge(
+            scored.query("method == 'backbone'")[
+                ["fold", "backbone", "slide_id", "patient_id", "truth", "margin"]
+            ]
+        )
+        write_columns(folder, schemas.CONCEPT_ABLATIONS, concept_ablations(margins, 0))

@@ -75,7 +75,7 @@ def importing(study):
 def training(study):
     bags, labels = mil.planted(9, seed=0)
     bags = [3 * bag for bag in bags]
-    for name in ("abmil", "clam", "clam_sb", "mhmil", "transmil"):
+    for name in ("abmil", "additive", "clam", "clam_sb", "mhmil", "transmil"):
         settings = mil.small(max_epochs=2, tiles_per_step=16)
         trained = train(name, bags[:6], labels[:6], bags[6:], labels[6:], settings, seed=0)
         yield from (trained.val_losses, slide_margin(trained.model, bags[0]))
@@ -83,7 +83,7 @@ def training(study):
 
 def discovery(study):
     slides, _ = concepts.planted([20, 30, 25, 40, 35, 20], n_tissues=3)
-    for method in ("aw_h", "raw_h", "evidence_h", "encoder", "dirichlet", "heatmap"):
+    for method in ("atlas", "aw_h", "raw_h", "evidence_h", "encoder", "dirichlet", "heatmap"):
         fractions = concepts.fit(slides, method, 3, study).fractions["plain"]
         fitted = fit_classifiers(method, fractions, np.arange(6) % 2 == 0, np.arange(6.0))
         yield fractions[0]
