@@ -6,6 +6,7 @@ DATA is the folder of test data. STUDY is made if need be, and keeps the runs.
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import yaml
 from sklearn.metrics import normalized_mutual_info_score
@@ -14,33 +15,52 @@ from clear_hpv_assets import Study
 from clear_hpv_assets.concepts.settings import method_names
 from clear_hpv_assets.mil.settings import backbone_names
 
-SEEDS = range(3)
+SEEDS, SHUFFLES = range(3), range(5)
 
-_SCORES = """
-    PIVOT (
-        SELECT split_part(cohort, '-', 1) AS cohort, backbone, method, classifier,
-               format('{:.2f} / {:.0f}%', avg(auc_mean), 100 * avg(agreement_mean)) AS cell
-        FROM summary
-        WHERE target = 'label' AND level = 'slide' AND cohort <> 'mosaic_external'
-          AND (weighting IS DISTINCT FROM 'plain' OR method NOT LIKE '%_h') GROUP BY ALL
-    ) ON cohort USING first(cell) ORDER BY ALL"""
-_SPREAD = """
-    SELECT cohort, backbone, method, round(auc_mean, 3) AS auc FROM summary
-    WHERE target = 'label' AND level = 'slide' AND weighting IS NULL AND backbone = 'clam'
-    ORDER BY split_part(cohort, '-', 1), method, cohort"""
-_STABILITY = """
-    PIVOT (SELECT split_part(cohort, '-', 1) AS cohort, method, stability FROM concepts
-           WHERE backbone = 'clam') ON cohort USING round(avg(stability), 2) ORDER BY ALL"""
-_UNFAMILIAR = """
-    SELECT split_part(cohort, '-', 1) AS cohort, round(avg(unfamiliar::INTEGER), 2) AS flagged
-    FROM familiarity WHERE backbone = 'clam' AND method = 'aw_h' GROUP BY ALL ORDER BY ALL"""
+_KIND = "split_part(cohort, '-', 1) AS kind"
+_RESULTS = f"""
+    WITH results AS (
+        SELECT {_KIND}, *, auc_pooled - max(auc_pooled) FILTER (method = 'backbone')
+                                        OVER (PARTITION BY cohort, backbone) AS gain
+        FROM summary WHERE target = 'label' AND level = 'patient'
+    )"""
+_QUERIES = {
+    "AUC: the mean over seeds, the lowest and the highest": f"""{_RESULTS}
+        SELECT kind, backbone, method, avg(auc_pooled), min(auc_pooled), max(auc_pooled)
+        FROM results WHERE weighting IS NULL GROUP BY ALL ORDER BY ALL""",
+    "Concepts: agreement, and AUC less the model's": f"""{_RESULTS}
+        PIVOT (
+            SELECT kind, backbone, method, classifier,
+                   format('{{:.1f}}% {{:+.3f}}', 100 * avg(agreement_pooled), avg(gain)) AS cell
+            FROM results WHERE method <> 'backbone' AND kind <> 'shuffled'
+              AND (weighting IS DISTINCT FROM 'plain' OR method IN ('encoder', 'dirichlet', 'heatmap'))
+            GROUP BY ALL
+        ) ON kind USING first(cell) ORDER BY ALL""",
+    "Shuffled labels: each predictor's mean AUC": f"""{_RESULTS}
+        SELECT backbone, method, weighting, classifier, avg(auc_pooled) AS auc,
+               count(*) FILTER (auc_pooled_low > 0.5) AS above_chance
+        FROM results WHERE kind = 'shuffled' GROUP BY ALL ORDER BY auc""",
+    "External cohorts, by all folds together": """
+        SELECT cohort, backbone, method, auc, agreement FROM ensemble_metrics
+        WHERE (target, level) = ('label', 'patient')
+          AND (weighting IS NULL OR (weighting, classifier) = ('attention', 'distilled'))
+        ORDER BY ALL""",
+    "Stability": f"""
+        PIVOT (SELECT {_KIND}, backbone, method, stability FROM concepts)
+        ON kind USING avg(stability) ORDER BY ALL""",
+    "Unfamiliar slides": f"""
+        SELECT {_KIND}, avg(unfamiliar::INTEGER) FROM familiarity
+        WHERE backbone = 'additive' AND method = 'atlas' GROUP BY ALL ORDER BY ALL""",
+}
 
 
-def cohorts(data: Path) -> dict[str, dict]:
-    def cohort(kind: str, folder: Path, label: str, positive: str) -> dict:
+def cohorts(data: Path, root: Path) -> dict[str, dict]:
+    def cohort(kind: str, folder: Path, label: str, positive: str, **more: object) -> dict:
         columns = {"slide": "slide_id", "patient": "case_id", "label": label, "positive": positive}
-        return {kind: str(folder / kind), "labels": {"table": str(folder / "labels.csv")} | columns}
+        labels = {"table": str(folder / "labels.csv")} | columns | more
+        return {kind: str(folder / kind), "labels": labels}
 
+    both = {"backbones": ["additive", "clam"]}
     methods = {"concepts": {"methods": method_names()}}
     paper, cervix = (
         cohort("features", data / "tcga" / name, "hpv_status", "HPV+") for name in ("hnsc", "cesc")
@@ -48,33 +68,59 @@ def cohorts(data: Path) -> dict[str, dict]:
     table = str(data / "tcga/tables/TCGA-HNSC-DX_CLINI.csv")
     labels = {"table": table, "patient": "PATIENT", "label": "HPV_status"}
     every = paper | {"labels": labels | {"positive": "positive", "negative": "negative"}}
+    others = ["papillary", "chromophobe"]
+    kidney = cohort("features", data / "tcga/kidney", "label", "clear cell", negative=others)
     mosaic, external = (
         cohort("slides", data / "mosaic" / name, "label", "immune-rich")
         for name in ("train", "external")
     )
+    mosaic |= {"tiles": {"size_px": 150}, "encoder": "resnet18.a1_in1k"}
+    kinds = {"paper": paper | methods, "all": every, "kidney": kidney, "mosaic": mosaic | methods}
     return {
-        **{f"paper-{seed}": paper | methods | {"seed": seed} for seed in SEEDS},
-        **{f"all-{seed}": every | {"seed": seed} for seed in SEEDS[:2]},
+        **{f"{k}-{s}": own | both | {"seed": s} for k, own in kinds.items() for s in SEEDS},
+        **{f"shuffled-{s}": _shuffled(paper, s, root) | both | methods for s in SHUFFLES},
         "backbones": paper | {"backbones": backbone_names()},
-        "imported": paper | {"clam_run": str(data / "tcga/clam_run")},
         "cervix": cervix | {"scored_by": "paper-0"},
-        "mosaic": mosaic | methods | {"tiles": {"size_px": 150}, "encoder": "resnet18.a1_in1k"},
-        "mosaic_external": external | {"scored_by": "mosaic"},
+        "mosaic_external": external | {"scored_by": "mosaic-0"},
     }
+
+
+def _shuffled(cohort: dict, seed: int, root: Path) -> dict:
+    table, label = pd.read_csv(cohort["labels"]["table"]), cohort["labels"]["label"]
+    table[label] = np.random.default_rng(seed).permutation(table[label])
+    table.to_csv(file := root / f"shuffled-{seed}.csv", index=False)
+    return cohort | {"labels": cohort["labels"] | {"table": str(file)}, "seed": seed}
+
+
+def against_true_tissue(study: Study, truth: Path, view: str, cohorts: str) -> pd.DataFrame:
+    tiles = study.sql(
+        f"FROM {view} JOIN tiles USING (cohort, slide_id, tile) WHERE cohort LIKE ?", [cohorts]
+    ).merge(pd.read_csv(truth), on=["slide_id", "x", "y"])
+    by_seed = tiles.groupby(["backbone", "method", "cohort"]).apply(
+        lambda own: pd.Series(
+            {
+                "nmi": normalized_mutual_info_score(own.tissue, own.concept),
+                "largest_concept": own.concept.value_counts(normalize=True).max(),
+            }
+        )
+    )
+    return by_seed.groupby(["backbone", "method"]).mean().reset_index()
 
 
 def main(data: Path, root: Path) -> None:
     (root / "cohorts").mkdir(parents=True, exist_ok=True)
-    for name, settings in cohorts(data).items():
+    for name, settings in cohorts(data, root).items():
         (root / "cohorts" / f"{name}.yaml").write_text(yaml.safe_dump(settings))
     (study := Study(root)).run()
-    for query in (_SCORES, _SPREAD, _STABILITY, _UNFAMILIAR):
-        print(study.sql(query).to_string(index=False), end="\n\n")
-    tiles = study.sql(
-        "FROM tile_concepts JOIN tiles USING (cohort, slide_id, tile) WHERE cohort = 'mosaic'"
-    ).merge(pd.read_csv(data / "mosaic/train/truth.csv"), on=["slide_id", "x", "y"])
-    for method, own in tiles.groupby("method"):
-        print(f"NMI of {method}: {normalized_mutual_info_score(own.tissue, own.concept):.2f}")
+    tables = {title: study.sql(query) for title, query in _QUERIES.items()}
+    for name, view, pattern in [
+        ("train", "tile_concepts", "mosaic-%"),
+        ("external", "ensemble_tile_concepts", "mosaic_external"),
+    ]:
+        truth = data / "mosaic" / name / "truth.csv"
+        tables[f"Mosaic, {name}"] = against_true_tissue(study, truth, view, pattern)
+    for title, table in tables.items():
+        print(title, table.round(3).to_string(index=False), sep="\n", end="\n\n")
 
 
 if __name__ == "__main__":

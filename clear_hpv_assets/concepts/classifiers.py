@@ -1,6 +1,6 @@
 """Linear classifiers of a slide's fractions, and the references that they are compared with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,11 +8,17 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import compute_sample_weight
 
 from clear_hpv_assets.concepts.methods import model_class
 
 RIDGE_PENALTIES = np.logspace(-3, 1, 9)
+LOGISTIC_CS = np.logspace(-4, 1, 11)
+"""scikit-learn's C: the inverse of the penalty."""
+_TUNING_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +75,17 @@ def fit_probability_reference(probabilities: np.ndarray, truth: np.ndarray) -> L
     return _with_cutoff(np.array([weight]), bias, column, truth)
 
 
-def fit_logistic(vectors: np.ndarray, truth: np.ndarray) -> LinearClassifier:
-    """Logistic regression on any (n, D) vectors, standardised so that their unit is immaterial."""
+def fit_logistic(
+    vectors: np.ndarray, truth: np.ndarray, patients: Sequence[str] | None = None
+) -> LinearClassifier:
+    """Logistic regression on any (n, D) vectors, standardised so that their unit is immaterial.
+
+    Given each row's patient, the penalty is tuned by cross-validation.
+    """
     vectors, truth = _checked(vectors, truth)
     scaler = StandardScaler().fit(vectors)
-    fitted = _logistic(scaler.transform(vectors), truth)
+    standard = scaler.transform(vectors)
+    fitted = _logistic(standard, truth, _tuned_c(standard, truth, patients) if patients else 1.0)
     weights = fitted.weights / scaler.scale_
     bias = fitted.bias - float(weights @ scaler.mean_)
     return LinearClassifier(weights, bias, fitted.cutoff, logistic=True)
@@ -88,9 +100,28 @@ def _checked(vectors: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.nda
     return vectors, truth
 
 
-def _logistic(vectors: np.ndarray, truth: np.ndarray) -> LinearClassifier:
+def _tuned_c(vectors: np.ndarray, truth: np.ndarray, patients: Sequence[str]) -> float:
+    """The C with the lowest log loss on patients left out, with both classes weighing alike."""
+    n_folds = min(_TUNING_FOLDS, *(len(set(np.array(patients)[side])) for side in (truth, ~truth)))
+    if n_folds < 2:
+        return float(np.median(LOGISTIC_CS))
+    # Turning the axes changes no fit, and leaves no more columns than rows.
+    left, lengths, _ = np.linalg.svd(vectors, full_matrices=False)
+    turned, scores = left * lengths, np.full((len(LOGISTIC_CS), len(truth)), 0.5)
+    for fitted, left_out in StratifiedGroupKFold(n_folds).split(turned, truth, patients):
+        model = LogisticRegression(class_weight="balanced", max_iter=2000, warm_start=True)
+        for row, c in enumerate(LOGISTIC_CS if np.ptp(truth[fitted].astype(int)) else ()):
+            model.set_params(C=c).fit(turned[fitted], truth[fitted])
+            scores[row, left_out] = model.predict_proba(turned[left_out])[:, 1]
+    weights = compute_sample_weight("balanced", truth)
+    return float(
+        LOGISTIC_CS[np.argmin([log_loss(truth, s, sample_weight=weights) for s in scores])]
+    )
+
+
+def _logistic(vectors: np.ndarray, truth: np.ndarray, c: float = 1.0) -> LinearClassifier:
     # The classes weigh alike, as in the backbone's training. Or a rare one is never predicted.
-    fitted = LogisticRegression(class_weight="balanced", max_iter=2000).fit(vectors, truth)
+    fitted = LogisticRegression(C=c, class_weight="balanced", max_iter=2000).fit(vectors, truth)
     return LinearClassifier(fitted.coef_[0], float(fitted.intercept_[0]), 0.5, logistic=True)
 
 

@@ -14,9 +14,12 @@ from clear_hpv_assets.mil.bags import as_tensor
 from clear_hpv_assets.mil.dropout import SeededDropout
 from clear_hpv_assets.mil.unusual import MixedSampler, Unusualness
 
-STEPS = 100
 SLIDES_PER_STEP = 32
-MOST_TILES_PER_SLIDE = 128
+TILES_PER_SLIDE = 32, 128
+"""Drawn in a step, from a small bag and from a large one. The pairs below go with these two."""
+STEPS = 100, 200
+"""Small bags are soon learnt by heart. In large ones, rare tissue takes a while to be found."""
+FEATURE_DROPOUT = 0.3, 0.1
 FEWEST_VISITS = 8
 """A large cohort gets more steps, so that each slide is drawn about this often."""
 LEARNING_RATE = 1.3e-3
@@ -25,7 +28,6 @@ ATTENTION_RATE = 3 * LEARNING_RATE
 TUNED_WIDTH = 192
 """Adam moves every weight alike, so the projection of wider features takes smaller steps."""
 WEIGHT_DECAY = 0.1
-FEATURE_DROPOUT = 0.3
 SHIFT = 0.7
 """The standard deviation of the multiple of another slide's mean that is added to a slide."""
 STEPS_PER_EPOCH = 10
@@ -45,13 +47,15 @@ def train_in_batches(
     mean, scale = _standardisation(sample)
     slide_means = torch.stack([(own.mean(0) - mean) * scale for own in samples])
     # Half of a typical bag at most: drawing few tiles keeps the model from learning single slides.
-    count = int(np.clip(np.median([len(bag) for bag in bags]) / 2, 8, MOST_TILES_PER_SLIDE))
+    count = int(np.clip(np.median([len(bag) for bag in bags]) / 2, 8, TILES_PER_SLIDE[1]))
+    feature_dropout = float(np.interp(count, TILES_PER_SLIDE, FEATURE_DROPOUT))
     unusualness = Unusualness(sample, mean, scale)
     samplers = [MixedSampler(unusualness.order(bag), count, rng) for bag in bags]
     del samples, sample
 
     _start_from_mean_pooling(model)
-    n_steps = max(STEPS, math.ceil(FEWEST_VISITS * len(bags) / SLIDES_PER_STEP))
+    least_steps = FEWEST_VISITS * len(bags) / SLIDES_PER_STEP
+    n_steps = math.ceil(max(least_steps, np.interp(count, TILES_PER_SLIDE, STEPS)))
     rates = {
         model.projection: LEARNING_RATE * math.sqrt(TUNED_WIDTH / model.in_features),
         model.gate: ATTENTION_RATE,
@@ -72,7 +76,7 @@ def train_in_batches(
         # model to look past that.
         others = slide_means[rng.integers(len(bags), size=len(slides))]
         shifts = as_tensor(rng.normal(0, SHIFT, (len(slides), 1)), device) * others
-        kept = dropout(torch.ones_like(shifts), FEATURE_DROPOUT)
+        kept = dropout(torch.ones_like(shifts), feature_dropout)
         x.mul_((scale * kept)[:, None]).add_(((shifts - mean * scale) * kept)[:, None])
         h = dropout(model.hidden(x), model.settings.dropout)
         scores = model.scores(h)[..., 0]

@@ -19,7 +19,9 @@ class Unusualness:
 
     def __init__(self, sample: Tensor, mean: Tensor, scale: Tensor) -> None:
         standard = ((sample - mean) * scale).cpu().numpy()
-        _, lengths, axes = randomized_svd(standard, COMPONENTS, n_iter=2, random_state=0)
+        # Half of the axes at most, or what lies off them would be only rounding.
+        n_axes = min(COMPONENTS, -(-len(mean) // 2))
+        _, lengths, axes = randomized_svd(standard, n_axes, n_iter=2, random_state=0)
         self._offset, self._scale = -mean * scale, scale
         self._axes = torch.tensor(axes.T, device=sample.device)
         self._variances = torch.tensor(lengths**2 / len(sample), device=sample.device) + 1e-6

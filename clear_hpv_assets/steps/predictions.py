@@ -74,7 +74,7 @@ def _fit(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
     labels = _labels(entries)
     yield Predictor("backbone", None, None, "label", _AS_IT_IS)
     yield from _fit_to_fractions(inputs, "label", labels, inputs["margin"])
-    mean_vector = fit_logistic(inputs["mean_vector"], labels)
+    mean_vector = fit_logistic(inputs["mean_vector"], labels, [e.patient_id for e in entries])
     yield Predictor("mean_vector", None, "logistic", "label", mean_vector)
 
     for target in entries[0].outcomes:

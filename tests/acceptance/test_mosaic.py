@@ -53,7 +53,8 @@ def test_the_atlas_s_concepts_are_tissues_and_the_same_in_another_cohort(mosaic_
     shares = {}
     for cohort, view in [("train", "tile_concepts"), ("external", "ensemble_tile_concepts")]:
         tiles = mosaic_study.sql(
-            f"FROM {view} JOIN tiles USING (cohort, slide_id, tile) WHERE cohort = ? AND method = ?",
+            f"""FROM {view} JOIN tiles USING (cohort, slide_id, tile)
+                WHERE cohort = ? AND method = ?""",
             [cohort, "atlas"],
         ).merge(pd.read_csv(real_data / "mosaic" / cohort / "truth.csv"), on=TILE)
         shares[cohort] = pd.crosstab(tiles.concept, tiles.tissue, normalize="index")

@@ -3,11 +3,13 @@ import json
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import log_loss, roc_auc_score, roc_curve
+from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from clear_hpv_assets.concepts.classifiers import (
+    LOGISTIC_CS,
     LinearClassifier,
     fit_classifiers,
     fit_logistic,
@@ -89,6 +91,30 @@ def test_the_logistic_reference_standardises():
     reference = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
     expected = reference.fit(vectors, truth).predict_proba(vectors)[:, 1]
     np.testing.assert_allclose(fit_logistic(vectors, truth).score(vectors), expected, atol=1e-8)
+
+
+def test_the_mean_vector_s_penalty_is_that_of_a_grid_search_by_patient():
+    rng = np.random.default_rng(0)
+    truth, patients = np.arange(80) < 20, [str(row // 2) for row in range(80)]
+    # A patient's two slides are alike, which rewards a weak penalty if they are ever parted.
+    vectors = rng.normal(size=(40, 120)).repeat(2, axis=0) + 0.25 * truth[:, None]
+    standard, losses = StandardScaler().fit_transform(vectors), {}
+    for c in LOGISTIC_CS:
+        model = LogisticRegression(C=c, class_weight="balanced")
+        left_out = cross_val_predict(
+            model,
+            standard,
+            truth,
+            groups=patients,
+            cv=StratifiedGroupKFold(),
+            method="predict_proba",
+        )
+        losses[model] = log_loss(truth, left_out, sample_weight=np.where(truth, 3, 1))
+    best = min(losses, key=losses.get)
+    assert best.C < 1
+    expected = best.fit(standard, truth).predict_proba(standard)[:, 1]
+    np.testing.assert_allclose(fit_logistic(vectors, truth, patients).score(vectors), expected)
+    assert fit_logistic(vectors[18:], truth[18:], patients[18:]).score(vectors[18:19]) > 0.5
 
 
 def test_refuses_one_class_and_missing_values():

@@ -45,7 +45,7 @@ def test_gated_backbones_follow_their_equations(name):
 @pytest.mark.parametrize("n_tiles", [1, 2, 7, 2300])
 def test_attention_is_a_softmax_with_mean_one(name, n_tiles):
     output = infer(random_model(name), random_bag(n_tiles))
-    assert output.h.shape == (n_tiles, 32)
+    assert output.h.shape == (n_tiles, 128 if name == "additive" else 32)
     assert output.h.dtype == output.attention.dtype == np.float32
     expected = softmax(output.attention_logits) * n_tiles
     np.testing.assert_allclose(output.attention, expected, rtol=1e-4)

@@ -44,7 +44,7 @@ def test_a_sample_finds_tissue_that_most_samples_miss():
 @pytest.mark.parametrize("name", BACKBONES)
 def test_a_seed_fixes_the_model_even_beside_another_training(name):
     def losses(seed):
-        return trained(name, seed, max_epochs=1, tiles_per_step=16).val_losses
+        return trained(name, seed, max_epochs=1, tiles_per_step=16).train_losses
 
     with ThreadPoolExecutor(2) as threads:
         first, other, again = threads.map(losses, [0, 1, 0])
@@ -55,7 +55,7 @@ def test_a_seed_fixes_the_model_even_beside_another_training(name):
 def test_bags_of_one_tile_train_and_the_result_pickles(name):
     bags, labels = planted(4, seed=0, n_tiles=1)
     result = train(name, bags, labels, bags, labels, small(max_epochs=1), seed=0)
-    assert pickle.loads(pickle.dumps(result)).val_losses == result.val_losses
+    assert pickle.loads(pickle.dumps(result)).train_losses == result.train_losses
 
 
 def test_the_best_epoch_is_kept_and_validation_sees_every_tile():

@@ -55,7 +55,8 @@ def test_the_ensemble_averages_log_odds_and_its_contributions_add_up_to_them(fin
     sums = finished.sql(
         """SELECT sum(contribution) + any_value(bias) AS total, any_value(score) AS score
            FROM ensemble_fractions f JOIN ensemble_predictions p USING (slide_id)
-           WHERE p.method = 'backbone' AND target = 'label' GROUP BY slide_id, f.method, f.weighting"""
+           WHERE p.method = 'backbone' AND target = 'label'
+           GROUP BY slide_id, f.method, f.weighting"""
     )
     assert len(sums) == 8 * 4 * 2
     np.testing.assert_allclose(sums.total, logit(sums.score), atol=1e-3)

@@ -131,7 +131,7 @@ def test_an_external_cohort_of_one_class_or_none(subject, label, words):
     folder, _, summary = build(external)
     assert_links_hold(folder)
     assert words in summary.headline and "AUC" not in summary.headline
-    assert "Most typical in train, the training cohort" in text_of(folder / "concepts.html")
+    assert "Typical in training (train)" in text_of(folder / "concepts.html")
     features = json.loads((folder / "qupath/e1.geojson").read_text())["features"]
     drawn = [f["properties"]["measurements"]["Tiles"] for f in features[:3]]
     assert drawn == np.bincount(tile_concepts(REFERENCE_FOLD, 1, label, 3, 20)[0]).tolist()

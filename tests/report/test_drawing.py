@@ -167,10 +167,14 @@ def test_file_stems_are_safe_and_distinct():
 
 def test_a_new_slides_page_stands_alone_and_leaves_other_files_be(tmp_path):
     shares = (Share(Concept(0), 1.0, 1.0, 0.7),)
-    explanation = Explanation("aw_h", 0, shares, 0.5, None, np.zeros(4, int), np.ones(4))
+    explanation = Explanation("aw_h", shares, np.zeros(4, int), np.ones(4))
     verdicts = (Verdict("backbone", None, None, 0.62, 0.5, 0.1),)
     view = SlideView(
-        "new", "train", "transmil", "+", "-", 4, verdicts, (explanation,), None, grid(2, 2), 32
+        *("new", "train", "transmil", "+", "-", 4, verdicts, (explanation,)),
+        margin=0.5,
+        bias=None,
+        xy=grid(2, 2),
+        tile_size=32,
     )
     (tmp_path / "mine.png").touch()
     html = write_slide(view, tmp_path, None)[0].read_text()

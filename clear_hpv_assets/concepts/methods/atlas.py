@@ -80,7 +80,8 @@ class Model(ConceptModel):
         centre = np.average(x, axis=0, weights=count).astype(np.float32)
         x -= centre
         x *= np.sqrt(count, dtype=np.float32)[:, None]
-        axes = randomized_svd(x, COMPONENTS, n_iter=4, random_state=0)[2]
+        # In the order in which they are stored, so that a stored atlas rounds as this one does.
+        axes = np.ascontiguousarray(randomized_svd(x, COMPONENTS, n_iter=4, random_state=0)[2])
         evidence = _evidence(np.concatenate([slide.tile_margin[own] for slide, own in parts]))
         spread = float(np.sqrt(np.cov(evidence, aweights=count, ddof=0)))
         space = cls(training.k, centre, axes, EVIDENCE_WEIGHT / spread if spread else 0.0, axes)
