@@ -33,7 +33,7 @@ _QUERIES = {
             SELECT kind, backbone, method, classifier,
                    format('{{:.1f}}% {{:+.3f}}', 100 * avg(agreement_pooled), avg(gain)) AS cell
             FROM results WHERE method <> 'backbone' AND kind <> 'shuffled'
-              AND (weighting IS DISTINCT FROM 'plain' OR method IN ('encoder', 'dirichlet', 'heatmap'))
+              AND NOT (weighting IS NOT DISTINCT FROM 'plain' AND method ~ 'atlas|.*_h')
             GROUP BY ALL
         ) ON kind USING first(cell) ORDER BY ALL""",
     "Shuffled labels: each predictor's mean AUC": f"""{_RESULTS}

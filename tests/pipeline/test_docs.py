@@ -64,7 +64,8 @@ def test_the_python_examples_run(study, monkeypatch):
         exec("\n".join(blocks("python", ROOT / "docs/how-to/python-and-mlflow.md")), names)
     finally:
         names["mlflow"].set_tracking_uri(None)
-    assert set(names["rows"].method) == {"backbone", "aw_h", "raw_h", "evidence_h", "mean_vector"}
+    assert set(names["rows"].method) == {"backbone", "atlas", "aw_h", "raw_h", "evidence_h", "mean_vector"}
+    assert len(names["predictions"]) == 8
 
 
 def test_the_fullest_cohort_file_runs(warm_workers, tmp_path):
@@ -99,7 +100,7 @@ def test_the_fullest_cohort_file_runs(warm_workers, tmp_path):
         "mean_vector",
         "site",
     }
-    assert values(study, "SELECT count(*) FROM elbow WHERE chosen") == [5 * 3]
+    assert values(study, "SELECT count(*) FROM elbow WHERE chosen") == [6 * 3]
     groups = "SELECT DISTINCT value FROM class_fractions WHERE \"grouping\" = 'stage' ORDER BY 1"
     assert values(study, groups) == ["I", "II", "III"]
     assert values(study, "SELECT DISTINCT backbone FROM predictions WHERE bias IS NULL") == [
