@@ -19,6 +19,8 @@ RIDGE_PENALTIES = np.logspace(-3, 1, 9)
 LOGISTIC_CS = np.logspace(-4, 1, 11)
 """scikit-learn's C: the inverse of the penalty."""
 _TUNING_FOLDS = 5
+_PAST_THE_BEST = 0.01
+"""In log loss. Weaker penalties from there on would only be worse, and slow to fit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,16 +78,19 @@ def fit_probability_reference(probabilities: np.ndarray, truth: np.ndarray) -> L
 
 
 def fit_logistic(
-    vectors: np.ndarray, truth: np.ndarray, patients: Sequence[str] | None = None
+    vectors: np.ndarray, truth: np.ndarray, patients: Sequence[str]
 ) -> LinearClassifier:
     """Logistic regression on any (n, D) vectors, standardised so that their unit is immaterial.
 
-    Given each row's patient, the penalty is tuned by cross-validation.
+    Its penalty is tuned by cross-validation over the rows' patients. Where no penalty beats a
+    constant it is that constant: held-out folds would rank a fit to noise below chance.
     """
     vectors, truth = _checked(vectors, truth)
     scaler = StandardScaler().fit(vectors)
     standard = scaler.transform(vectors)
-    fitted = _logistic(standard, truth, _tuned_c(standard, truth, patients) if patients else 1.0)
+    if not (c := _tuned_c(standard, truth, patients)):
+        return LinearClassifier(np.zeros(vectors.shape[1]), 0.0, 0.5, logistic=True)
+    fitted = _logistic(standard, truth, c)
     weights = fitted.weights / scaler.scale_
     bias = fitted.bias - float(weights @ scaler.mean_)
     return LinearClassifier(weights, bias, fitted.cutoff, logistic=True)
@@ -101,22 +106,28 @@ def _checked(vectors: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _tuned_c(vectors: np.ndarray, truth: np.ndarray, patients: Sequence[str]) -> float:
-    """The C with the lowest log loss on patients left out, with both classes weighing alike."""
+    """The C with the lowest log loss on patients left out, or 0. Both classes weigh alike."""
     n_folds = min(_TUNING_FOLDS, *(len(set(np.array(patients)[side])) for side in (truth, ~truth)))
     if n_folds < 2:
         return float(np.median(LOGISTIC_CS))
     # Turning the axes changes no fit, and leaves no more columns than rows.
     left, lengths, _ = np.linalg.svd(vectors, full_matrices=False)
-    turned, scores = left * lengths, np.full((len(LOGISTIC_CS), len(truth)), 0.5)
-    for fitted, left_out in StratifiedGroupKFold(n_folds).split(turned, truth, patients):
-        model = LogisticRegression(class_weight="balanced", max_iter=2000, warm_start=True)
-        for row, c in enumerate(LOGISTIC_CS if np.ptp(truth[fitted].astype(int)) else ()):
+    turned, weights = left * lengths, compute_sample_weight("balanced", truth)
+    folds = [
+        (LogisticRegression(class_weight="balanced", max_iter=2000, warm_start=True), *sides)
+        for sides in StratifiedGroupKFold(n_folds).split(turned, truth, patients)
+        if len(set(truth[sides[0]])) == 2 and len(sides[1])
+    ]
+    best, least, scores = 0.0, np.log(2) - 1e-9, np.full(len(truth), 0.5)
+    for c in LOGISTIC_CS:
+        for model, fitted, left_out in folds:
             model.set_params(C=c).fit(turned[fitted], truth[fitted])
-            scores[row, left_out] = model.predict_proba(turned[left_out])[:, 1]
-    weights = compute_sample_weight("balanced", truth)
-    return float(
-        LOGISTIC_CS[np.argmin([log_loss(truth, s, sample_weight=weights) for s in scores])]
-    )
+            scores[left_out] = model.predict_proba(turned[left_out])[:, 1]
+        if (loss := log_loss(truth, scores, sample_weight=weights)) < least:
+            best, least = float(c), loss
+        elif loss > least + _PAST_THE_BEST:
+            break
+    return best
 
 
 def _logistic(vectors: np.ndarray, truth: np.ndarray, c: float = 1.0) -> LinearClassifier:

@@ -52,7 +52,9 @@ def _predict(plan: Plan, unit: Unit) -> None:
             save_predictors(fitted, _fit_hazards(training, entries), HAZARDS_FILE)
             # Sites mean nothing in another cohort, so this predictor is not saved.
             if len(sites := sorted({entry.site for entry in entries if entry.site})) > 1:
-                model = fit_logistic(_one_hot(entries, sites), _labels(entries))
+                model = fit_logistic(
+                    _one_hot(entries, sites), _labels(entries), [e.patient_id for e in entries]
+                )
                 predictors.append(Predictor("site", None, "logistic", "label", model))
                 held_out["site"] = _one_hot(tested, sites)
         slides = [

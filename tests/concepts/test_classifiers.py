@@ -5,7 +5,6 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score, roc_curve
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from clear_hpv_assets.concepts.classifiers import (
@@ -85,12 +84,17 @@ def test_the_probability_reference_learns_its_direction(flipped, cutoff):
     assert ((reference.score(probabilities[:, None]) > reference.cutoff) == truth).all()
 
 
-def test_the_logistic_reference_standardises():
+def test_the_logistic_reference_ignores_units_and_is_constant_on_noise():
     vectors, truth = cohort(2)
-    vectors = vectors * [1e-3, 1, 1e3, 1, 0] + 7
-    reference = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
-    expected = reference.fit(vectors, truth).predict_proba(vectors)[:, 1]
-    np.testing.assert_allclose(fit_logistic(vectors, truth).score(vectors), expected, atol=1e-8)
+    patients = list(map(str, range(len(truth))))
+    moved = vectors * [1e-3, 1, 1e3, 1, 5] + 7
+    scores = [fit_logistic(each, truth, patients).score(each) for each in (vectors, moved)]
+    np.testing.assert_allclose(*scores, atol=1e-6)
+    assert np.ptp(scores[0]) > 0.2
+    # Each site holds one patient of each class.
+    sites = np.eye(20).repeat(2, axis=0)
+    fitted = fit_logistic(sites, np.arange(40) % 2 == 0, list(map(str, range(40))))
+    assert set(fitted.score(sites)) == {0.5}
 
 
 def test_the_mean_vector_s_penalty_is_that_of_a_grid_search_by_patient():

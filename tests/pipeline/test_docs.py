@@ -64,7 +64,14 @@ def test_the_python_examples_run(study, monkeypatch):
         exec("\n".join(blocks("python", ROOT / "docs/how-to/python-and-mlflow.md")), names)
     finally:
         names["mlflow"].set_tracking_uri(None)
-    assert set(names["rows"].method) == {"backbone", "atlas", "aw_h", "raw_h", "evidence_h", "mean_vector"}
+    assert set(names["rows"].method) == {
+        "backbone",
+        "atlas",
+        "aw_h",
+        "raw_h",
+        "evidence_h",
+        "mean_vector",
+    }
     assert len(names["predictions"]) == 8
 
 

@@ -97,7 +97,9 @@ def results(study):
     yield [list(map(int, fold.test + fold.val)) for fold in make_folds(cohort, entries)]
     yield align(rng.integers(3, size=(3, 40)), 3).stability
     yield fit_logistic(
-        rng.normal(size=(20, 3)), np.arange(20) < 8, list("aabbcdefghijklmnopqr")
+        rng.normal(size=(20, 3)) + (np.arange(20) < 8)[:, None],
+        np.arange(20) < 8,
+        list("aabbcdefghijklmnopqr"),
     ).weights
     yield summarise(random_scored(0), False, 0).filter(regex="^(auc|accuracy)_").iloc[0]
 
