@@ -117,7 +117,7 @@ def assert_same_results(one, other):
     """Every view, but for MLflow's version numbers, which count a study's own history."""
     with one.connect() as left, other.connect() as right:
         for table in TABLES:
-            left_out = "EXCLUDE (mlflow_version)" if table.name == "models" else ""
+            left_out = "EXCLUDE (mlflow_version)" if table.name.endswith("models") else ""
             query = f"SELECT * {left_out} FROM {table.name} ORDER BY ALL"
             frames = left.sql(query).df(), right.sql(query).df()
             pd.testing.assert_frame_equal(*frames, check_exact=True, obj=table.name)

@@ -12,7 +12,7 @@ from clear_hpv_assets.cohorts.file import INHERITED, cohort_files, settings_of
 from clear_hpv_assets.cohorts.ids import barcode_patient, patient_in_name, patient_key
 from clear_hpv_assets.cohorts.roster import Entry
 from clear_hpv_assets.cohorts.settings import Cohort
-from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine import ensemble, graph
 from clear_hpv_assets.engine.files import CohortFiles, open_cohort
 from clear_hpv_assets.engine.importing import import_model
 from clear_hpv_assets.engine.likeness import check_same_features, find_copies
@@ -33,13 +33,7 @@ from clear_hpv_assets.report.slide_view import SlideView
 from clear_hpv_assets.slides.finding import EXTENSIONS, find_slides, slide_source
 from clear_hpv_assets.slides.settings import TileSettings
 from clear_hpv_assets.sources import Source, walk
-from clear_hpv_assets.steps import (
-    embeddings,
-    ensemble,
-    report,
-    splits,
-    tiles,
-)
+from clear_hpv_assets.steps import embeddings, report, splits, tiles
 from clear_hpv_assets.steps.slides import store_clinical
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.tables import Row

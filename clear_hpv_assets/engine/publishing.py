@@ -24,7 +24,9 @@ def connect_to(plan: Plan, *outputs: Output) -> DuckDBPyConnection:
     """The views as they would be with only those outputs published."""
     shown = {plan.cohort.name: _publication(plan, outputs)}
     if training := plan.training_cohort:
-        shown[training.name] = training.publication
+        # Only its models are read, so its slides need not be whole.
+        no_slides: dict[str, dict[str, str]] = {t: {} for t in training.publication.slide_files}
+        shown[training.name] = replace(training.publication, slide_files=no_slides)
     return connect(plan.layout, shown)
 
 

@@ -16,7 +16,7 @@ from clear_hpv_assets.concepts.alignment import Alignment, align, align_refits
 from clear_hpv_assets.concepts.methods import atlas
 from clear_hpv_assets.concepts.settings import ATLAS
 from clear_hpv_assets.concepts.states import TileStates
-from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine import ensemble, graph
 from clear_hpv_assets.engine.alignments import SAMPLE_FILE, alignments_of
 from clear_hpv_assets.engine.bags import clear_scratch, load_fold, open_bag, open_cells
 from clear_hpv_assets.engine.plan import Plan, Unit
@@ -26,7 +26,6 @@ from clear_hpv_assets.engine.slide import EmbeddedSlide
 from clear_hpv_assets.explainer import REFITS_FILE, FoldModel, load_concepts, tile_states
 from clear_hpv_assets.mil.inference import infer, project_tiles
 from clear_hpv_assets.model.alignments import ALIGNMENT_FILE, Alignments, load_alignments
-from clear_hpv_assets.steps import ensemble
 from clear_hpv_assets.store.files import write_json
 from clear_hpv_assets.store.schemas import CONCEPT_EXAMPLES
 from clear_hpv_assets.store.tables import write_rows

@@ -25,6 +25,8 @@ def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
 
 
 def describe(plan: Plan, fold: int) -> Description:
+    if plan.cohort.scored_by:
+        return {"scored by": plan.cohort.scored_by}
     folders = plan.folders(graph.MODELS, Unit(fold=fold))
     rows = [row for folder in folders for row in read_rows(folder, LOSSES)]
     return {"epoch kept": [row for row in rows if row.pop("kept")]}

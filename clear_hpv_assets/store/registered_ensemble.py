@@ -13,7 +13,7 @@ from clear_hpv_assets.model.frames import bag_and_cells
 from clear_hpv_assets.model.loading import load_ensemble
 
 
-class ExplainedPrediction(PythonModel):
+class EnsemblePrediction(PythonModel):
     """Takes one slide's tiles, and gives its rows of the view `ensemble_predictions`.
 
     `fractions` and `contributions` are lists by concept, where the predictor reads concepts.
@@ -34,4 +34,4 @@ class ExplainedPrediction(PythonModel):
         return pd.DataFrame(found.verdicts)
 
 
-mlflow.models.set_model(ExplainedPrediction())
+mlflow.models.set_model(EnsemblePrediction())

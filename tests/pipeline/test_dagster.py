@@ -23,9 +23,9 @@ from clear_hpv_assets.defs.automation import cohort_sensor, nightly_schedule
 from clear_hpv_assets.defs.build import build_definitions
 from clear_hpv_assets.defs.runner import open_instance
 from clear_hpv_assets.engine.checks import CheckError
+from clear_hpv_assets.engine.explanations import check_fractions
 from clear_hpv_assets.engine.graph import STEPS, Stage
 from clear_hpv_assets.steps import concept_fractions
-from clear_hpv_assets.steps.concept_fractions import check_fractions
 from clear_hpv_assets.steps.splits import check_patients_apart
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import load_publication

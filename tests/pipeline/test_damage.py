@@ -22,8 +22,10 @@ def shown(study, step):
 def damaged(file, damage):
     whole = file.read_bytes()
     damage(file)
-    yield
-    file.write_bytes(whole)
+    try:
+        yield
+    finally:
+        file.write_bytes(whole)
 
 
 @pytest.mark.parametrize("damage", [cut_short, lambda file: file.unlink()], ids=["cut", "deleted"])
@@ -46,7 +48,7 @@ def test_damage_to_any_kind_of_stored_file_is_noticed(finished, damage):
             assert train.to_do, file
             assert values(finished, "SELECT count(*) FROM fractions WHERE cohort = 'train'")[0] in (
                 0,
-                24 * 3 * 2 * 4,
+                24 * 4 * 2 * 4,
             )
     assert [status.to_do for status in finished.status()] == [None, None]
 
@@ -88,7 +90,7 @@ def test_one_run_mends_damage_everywhere(study, finished, cli):
     assert_same_results(study, finished)
     assert [status.to_do for status in study.status()] == [None, None]
     assert page.stat().st_size == size
-    assert len(mlflow.MlflowClient(study.mlflow_uri, study.mlflow_uri).search_model_versions()) == 3
+    assert len(mlflow.MlflowClient(study.mlflow_uri, study.mlflow_uri).search_model_versions()) == 4
 
 
 def test_what_was_made_from_a_lost_output_is_made_again_too(tmp_path):
@@ -112,9 +114,9 @@ def test_results_can_be_deleted_and_made_again_in_one_process(finished, warm_wor
     study = copy_of(finished, tmp_path / "study")
     study.run("train")
     client = mlflow.MlflowClient(study.mlflow_uri, study.mlflow_uri)
-    assert len(client.search_model_versions()) == 3
+    assert len(client.search_model_versions()) == 4
     shutil.rmtree(study.layout.results)
     study.run("train")
     with closing(sqlite3.connect(study.layout.mlflow / "mlflow.db")) as database:
-        assert database.execute("SELECT count(*) FROM model_versions").fetchone() == (3,)
+        assert database.execute("SELECT count(*) FROM model_versions").fetchone() == (4,)
     client.create_experiment("still writable")

@@ -93,7 +93,7 @@ def test_contributions_and_bias_give_the_probability(finished):
            WHERE p.method = 'backbone' AND target = 'label'
            GROUP BY cohort, fold, slide_id, f.method, f.weighting""",
     )
-    assert len(gaps) == 48 * 6
+    assert len(gaps) == 48 * 8
     assert np.abs(gaps).max() < 1e-4
 
 
@@ -137,11 +137,11 @@ def test_a_registered_model_gives_the_numbers_of_the_views(study, monkeypatch):
         study.layout.root.as_uri()
     )  # The copy's, not the original's.
     run = client.get_run(registered.run_id)
-    assert run.data.params["training.hidden_width"] == "32"
-    assert len(client.get_metric_history(run.info.run_id, "val_loss")) == 6
+    assert run.data.params["concepts.k"] == "4"
+    assert len(client.get_metric_history(run.info.run_id, "train_loss")) == 10
     assert run.data.metrics["backbone/auc"] > 0.9
     suffixes = {path.suffix for path in (study.layout.mlflow / "artifacts").rglob("*.*")}
-    assert suffixes - {".pyc"} == {".py", ".json", ".safetensors", ".yaml", ".txt"}
+    assert suffixes - {".pyc"} == {".clearhpv", ".py", ".json", ".safetensors", ".yaml", ".txt"}
 
 
 def test_predict_gives_the_ensemble_and_knows_a_training_slide(study, tmp_path):
@@ -161,8 +161,8 @@ def test_predict_gives_the_ensemble_and_knows_a_training_slide(study, tmp_path):
     assert (new.probability, new.spread) == pytest.approx((expected.score[0], expected.spread[0]))
     fractions = values(
         study,
-        """SELECT fraction FROM fractions JOIN fold_concepts USING (cohort, fold, method, concept)
-           WHERE slide_id = 's101' AND is_reference AND method = 'aw_h' AND weighting = 'attention'
+        """SELECT fraction FROM ensemble_fractions
+           WHERE slide_id = 's101' AND method = 'aw_h' AND weighting = 'attention'
            ORDER BY concept""",
     )
     assert [c["attention"] for c in new.concepts if c["method"] == "aw_h"] == pytest.approx(

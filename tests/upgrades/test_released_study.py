@@ -49,9 +49,17 @@ def test_its_models_predict_as_they_did(released, warm_workers):
     study.clean(delete=True)  # So that the new slide is read and embedded afresh.
     assert len(stored(study, "embeddings")) == 15
     now = study.predict("train", released / "new/slides/new-001-A.svs").iloc[0]
-    assert now.probability == pytest.approx(then["probability"], abs=1e-3)
-    frames = (pd.DataFrame(each["concepts"]) for each in (now, then))
+    # The release averaged probabilities, and explained by one fold. The folds are the same.
+    assert (now.score, now.spread) == pytest.approx((then["probability"], then["spread"]), abs=3e-3)
+    columns = ["method", "concept", "name", "plain"]
+    frames = (pd.DataFrame(each["concepts"])[columns] for each in (now, then))
     pd.testing.assert_frame_equal(*frames, atol=2e-3)
+    folds = """SELECT 1 / (1 + exp(-avg(margin))) FROM predictions
+               WHERE (slide_id, method, target) = (?, 'backbone', 'label')"""
+    scored = min((released / "external/slides").iterdir())
+    assert [study.predict("train", scored).score[0]] == pytest.approx(
+        values(study, folds, scored.stem), abs=1e-4
+    )
     assert "basaloid" in {concept["name"] for concept in now.concepts}
     with study.connect() as connection:
         assert_shows_what_the_release_showed(released, connection)
@@ -97,6 +105,7 @@ def test_a_later_version_with_more_columns_and_settings_opens_it(released, tmp_p
             file.read_text().replace("(Settings):\n", "(Settings):\n    later: int = 1\n")
         )
     script = """
+from pathlib import Path
 import duckdb
 from clear_hpv_assets import Study
 from clear_hpv_assets.features.settings import Network
@@ -105,7 +114,7 @@ study = Study()
 for connection in study.connect(), duckdb.connect(study.layout.database):
     for (view,) in connection.sql("SHOW TABLES").fetchall():
         rows, filled = connection.sql(f"SELECT count(*), count(later) FROM {view}").fetchall()[0]
-        assert rows and not filled, view
+        assert bool(rows) == Path("expected", f"{view}.parquet").exists() and not filled, view
 assert "later" in Network.model_fields
 assert [status.n_embedded for status in study.status()] == [4, 11]
 """

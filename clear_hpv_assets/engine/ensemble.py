@@ -1,4 +1,4 @@
-"""Part of the `concept_atlas` step: an external cohort, explained by all folds together."""
+"""An external cohort or new slides, explained by all folds together."""
 
 import shutil
 from functools import partial
@@ -7,9 +7,9 @@ from pathlib import Path
 from clear_hpv_assets.concepts import examples
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.bags import load_ensemble, open_bag, open_cells
+from clear_hpv_assets.engine.explanations import check_fractions, writing_tile_concepts
 from clear_hpv_assets.engine.plan import Plan, Unit
 from clear_hpv_assets.engine.runtime import Runtime, Task
-from clear_hpv_assets.steps.concept_fractions import check_fractions, writing_tile_concepts
 from clear_hpv_assets.store import schemas
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.tables import Row, join_files, write_rows
