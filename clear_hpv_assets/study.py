@@ -30,6 +30,7 @@ from clear_hpv_assets.store.views import connect
 if TYPE_CHECKING:
     import pandas as pd
 
+    from clear_hpv_assets.commands.compare import Comparison
     from clear_hpv_assets.model.card import Card
 
 
@@ -252,10 +253,11 @@ class Study:
         Returns
         -------
         pandas.DataFrame
-            A row for each file: `probability` of the positive class and its `spread` over folds,
-            the `predicted` class, whether it is `unfamiliar` or was `seen_in_training`, its
-            `concepts`, and its `page`. The `bias` and one method's contributions add up to the
-            log-odds of that probability. A file that cannot be used has only its `failure`.
+            A row for each file: the calibrated `probability` of the positive class, the `cutoff`
+            above which that class is `predicted`, the model's own `score` and its `spread` over
+            folds, whether it is `unfamiliar` or was `seen_in_training`, its `concepts`, and its
+            `page`. The `bias` and one method's contributions add up to the log-odds of that
+            probability. A file that cannot be used has only its `failure`.
 
         Examples
         --------
@@ -311,6 +313,120 @@ class Study:
 
         with self._writing() as runtime:
             return export(runtime, cohort, _absolute(file), backbone, with_tiles)
+
+    def compare(self, a: str, b: str) -> "Comparison":
+        """Compare two models' AUCs, paired, on the labelled patients whom both scored.
+
+        Parameters
+        ----------
+        a, b
+            Each a cohort, for its first backbone, or `cohort:backbone`.
+
+        Returns
+        -------
+        Comparison
+            `n`, `auc_a`, `auc_b`, their `difference` with `ci_low`, `ci_high` and `p`.
+
+        Examples
+        --------
+        >>> study.compare("hnsc", "hnsc:additive").difference
+        0.0
+        """
+        from clear_hpv_assets.commands.compare import compare
+
+        with self.connect() as connection:
+            found = compare(self.layout, connection, a, b)
+        for name in {each.partition(":")[0] for each in (a, b)}:
+            if (need := next_need(self.layout, name, look_at_files=False)) and not need.has_results:
+                self._display.say(f"These results of {name} are out of date: {need.reason}.")
+        return found
+
+    def manuscript(self, cohort: str, folder: str | Path) -> list[Path]:
+        """Write what a paper on a cohort needs: tables, editable figures and a methods text.
+
+        Parameters
+        ----------
+        cohort
+            One whose results are up to date.
+        folder
+            A new or empty one, so that nothing you have edited is replaced.
+
+        Returns
+        -------
+        list of pathlib.Path
+            The files.
+
+        Examples
+        --------
+        >>> "methods.txt" in [file.name for file in study.manuscript("hnsc", "paper")]
+        True
+        """
+        from clear_hpv_assets.commands.manuscript import write_manuscript
+
+        with naming_the_machine_s_faults(self.layout.root):
+            return write_manuscript(self.layout, cohort, _absolute(folder))
+
+    def fractions(
+        self,
+        cohort: str,
+        weighting: str = "plain",
+        method: str | None = None,
+        backbone: str | None = None,
+    ) -> "pd.DataFrame":
+        """Give each slide's concept fractions, as its page shows them.
+
+        Parameters
+        ----------
+        cohort
+            A training cohort, whose slides are all held out, or an external one.
+        weighting
+            `plain` for shares of the tiles, or `attention`.
+        method, backbone
+            By default those that the report leads with.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each slide id, and the columns C0, C1 and so on. Each row sums to 1.
+
+        Examples
+        --------
+        >>> len(study.fractions("hnsc"))
+        24
+        """
+        from clear_hpv_assets.commands.notebooks import SlidesByConcepts
+
+        stated = open_cohort(self.layout, cohort)
+        with self.connect() as connection:
+            return SlidesByConcepts(connection, stated, method, backbone).matrix(weighting)
+
+    def to_anndata(
+        self, cohort: str, method: str | None = None, backbone: str | None = None
+    ) -> Any:
+        """Give a cohort's slides by its concepts as AnnData. It needs the extra `anndata`.
+
+        Parameters
+        ----------
+        cohort, method, backbone
+            As for `fractions`.
+
+        Returns
+        -------
+        anndata.AnnData
+            `X` has the plain fractions, and the layers `attention` and `contribution` theirs.
+            `obs` has each slide's patient, label, prediction and the label table's columns, and
+            `var` each concept's name and stability.
+
+        Examples
+        --------
+        >>> study.to_anndata("hnsc").n_obs
+        24
+        """
+        from clear_hpv_assets.commands.notebooks import SlidesByConcepts
+
+        stated = open_cohort(self.layout, cohort)
+        with self.connect() as connection:
+            return SlidesByConcepts(connection, stated, method, backbone).to_anndata()
 
     def clean(self, delete: bool = False) -> dict[str, int]:
         """Find the stored work that no cohort uses. It refuses while a run is under way.

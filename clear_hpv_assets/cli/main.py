@@ -117,12 +117,18 @@ def status() -> None:
 
 @main.command()
 @click.argument("query")
-@_FORMAT
-def sql(query: str, form: str) -> None:
+@click.option("--format", "form", type=click.Choice(["table", "csv", "json", "xlsx", "parquet"]))
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A file to write. Its extension gives the format.",
+)
+def sql(query: str, form: str | None, output: Path | None) -> None:
     """Query the results. `SHOW TABLES` lists the views; `-` reads standard input."""
     from clear_hpv_assets.cli.querying import run_query
 
-    run_query(sys.stdin.read() if query == "-" else query, form)
+    run_query(sys.stdin.read() if query == "-" else query, form, output)
 
 
 @main.command()
@@ -192,6 +198,30 @@ def export(cohort: str, file: Path, backbone: str | None, with_tiles: bool) -> N
     click.echo(_study().export(cohort, file, backbone, with_tiles).text())
     checksum = hashlib.sha256(file.expanduser().read_bytes()).hexdigest()
     click.echo(f"Written to {file}. Its SHA-256 is {checksum}.", err=True)
+
+
+@main.command()
+@click.argument("a")
+@click.argument("b")
+@_FORMAT
+def compare(a: str, b: str, form: str) -> None:
+    """Compare two cohorts' AUCs on their common patients. Each is COHORT or COHORT:BACKBONE."""
+    from clear_hpv_assets.cli.output import write_records
+
+    found = _study().compare(a, b)
+    if form == "table":
+        click.echo(found.text())
+    else:
+        write_records([vars(found)], form)
+
+
+@main.command()
+@click.argument("cohort")
+@click.argument("folder", type=click.Path(path_type=Path))
+def manuscript(cohort: str, folder: Path) -> None:
+    """Write a cohort's tables, figures and methods text into a new folder."""
+    for file in _study().manuscript(cohort, folder):
+        click.echo(file)
 
 
 @main.command()

@@ -24,6 +24,11 @@ def write_records(records: Sequence[dict[str, Any]], form: str = "table") -> Non
     write_rows(columns, ([record.get(name) for name in columns] for record in records), form)
 
 
+def distinct(columns: Sequence[str]) -> list[str]:
+    """A join may give two columns one name, and a reader would keep only one of them."""
+    return [f"{name}_{i}" if name in columns[:i] else name for i, name in enumerate(columns)]
+
+
 def _write_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Never wrapped or cut to the terminal's width: half of a slide id would mislead."""
     rows = list(rows)
@@ -60,8 +65,7 @@ def _never_a_formula(value: Any) -> Any:
 
 
 def _write_json(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    # A join may give two columns one name, and an object would keep only the last.
-    columns = [f"{name}_{i}" if name in columns[:i] else name for i, name in enumerate(columns)]
+    columns = distinct(columns)
     sys.stdout.write("[")
     for index, row in enumerate(rows):
         values = (None if isinstance(v, float) and not math.isfinite(v) else v for v in row)

@@ -14,12 +14,12 @@ from clear_hpv_assets.study import Study
 
 _BAR_WIDTH = 12
 _HEADING = """
-Held-out slides, with 95% intervals where defined. For a training cohort these are means over
-folds. An external cohort is scored by all folds together.
+Held-out patients of all folds together, with 95% intervals where defined.
 """
 _KEY = """
-backbone is the model itself. The methods predict from concept fractions alone, and agreement
-is how often they decide as it does. mean_vector and site are references that it should beat.
+backbone is the model itself. The methods predict from concept fractions alone, and kappa is how
+well they follow its calls: 0 is chance. mean_vector, site and covariates are references that it
+should beat, and combined is the model with the covariates.
 """
 
 
@@ -28,7 +28,7 @@ def show_results(study: Study, names: list[str]) -> None:
     for row in rows:
         low, high = row.pop("low"), row.pop("high")
         if low is not None:
-            row["auc"] = f"{row['auc']:.3f} ({low:.2f} to {high:.2f})"
+            row["auc"] = f"{row['auc']:.2f} ({low:.2f} to {high:.2f})"
     click.echo(_HEADING, err=True)
     write_records(rows)
     click.echo(_KEY, err=True)
@@ -94,11 +94,12 @@ def show_unused(sizes: dict[str, int], deleted: bool) -> None:
 
 
 def _show_prediction(row: dict[str, Any]) -> None:
-    spread = "" if row["spread"] is None else f", standard deviation over folds {row['spread']:.3f}"
     click.echo(
         f"{row['slide_id']}: {row['predicted']}. Probability of the positive class "
-        f"{_probability(row['probability'])}{spread}."
+        f"{_probability(row['probability'])}; the call turns at {_probability(row['cutoff'])}."
     )
+    if row["spread"] is not None:
+        click.echo(f"The folds' own scores have a standard deviation of {row['spread']:.3f}.")
     if row["seen_in_training"]:
         click.echo(row["seen_in_training"])
     if row["unfamiliar"]:

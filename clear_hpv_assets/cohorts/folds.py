@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from clear_hpv_assets.cohorts.clam_splits import ClamFold, Fold, clam_files, read_clam_folds
 from clear_hpv_assets.cohorts.ids import grouped
 from clear_hpv_assets.cohorts.roster import Entry
-from clear_hpv_assets.cohorts.settings import Cohort
+from clear_hpv_assets.cohorts.settings import Cohort, OperatingPoint
 from clear_hpv_assets.errors import UserError, listing
 
 __all__ = ["ClamFold", "Fold", "clam_files", "make_folds"]
@@ -26,7 +26,29 @@ def make_folds(cohort: Cohort, entries: Sequence[Entry]) -> list[Fold]:
     Each patient is tested once, the classes are spread evenly, and each validation set has both.
     """
     if cohort.clam_run:
-        return read_clam_folds(cohort, cohort.clam_run, entries)
+        folds = read_clam_folds(cohort, cohort.clam_run, entries)
+    else:
+        folds = _draw_folds(cohort, entries)
+    if cohort.operating_point:
+        _check_enough_for(cohort.operating_point, folds, entries)
+    return folds
+
+
+def _check_enough_for(point: OperatingPoint, folds: list[Fold], entries: Sequence[Entry]) -> None:
+    """Each fold's cut-off is placed among the patients that the other folds tested."""
+    patient = {each.slide_id: each.patient_id for each in entries if each.label is point.label}
+    tested = [{patient[slide] for slide in fold.test if slide in patient} for fold in folds]
+    fewest = min(len(set().union(*tested) - own) for own in tested)
+    if fewest < (needed := math.ceil(point.share / (1 - point.share) - 1e-9)):
+        raise UserError(
+            f"`operating_point` asks for {point}. To place that cut-off takes {needed} "
+            f"{'positive' if point.label else 'negative'} patients outside each fold, and there "
+            f"are {fewest}. Ask for at most {math.floor(100 * fewest / (fewest + 1)) / 100}, or "
+            "add patients."
+        )
+
+
+def _draw_folds(cohort: Cohort, entries: Sequence[Entry]) -> list[Fold]:
     usable = [entry for entry in entries if entry.is_usable]
     labels = _patient_labels(cohort, usable)
     tested = _deal_sites(cohort, usable, labels) if cohort.folds_by_site else _deal(cohort, labels)

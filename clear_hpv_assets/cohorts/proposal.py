@@ -95,6 +95,12 @@ def _optional_lines(embeds: bool) -> list[str]:
         f"# backbones: [{', '.join(default['backbones'])}]",
         f"# folds: {default['folds']}",
         f"# concepts: {{k: {default['concepts'].k}}}",
+        "",
+        "# Optional, shown with examples:",
+        "# group_by: [stage]                     # metrics by subgroup; see `regroup` and `cut_at`",
+        "# covariates: [age, sex]                # what they predict, and what the model adds",
+        "# operating_point: {sensitivity: 0.95}  # or specificity",
+        "# outcomes: {death: {column: status, positive: dead, time: follow_up, unit: months}}",
     ]
 
 

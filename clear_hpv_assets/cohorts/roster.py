@@ -14,10 +14,11 @@ from clear_hpv_assets.cohorts.ids import (
     patient_key,
 )
 from clear_hpv_assets.cohorts.matching import agreed, match_rows
+from clear_hpv_assets.cohorts.numbers import read_times
 from clear_hpv_assets.cohorts.settings import ClassSettings, Cohort, LabelSettings
 from clear_hpv_assets.cohorts.table import Sheet, read_table
-from clear_hpv_assets.cohorts.times import read_times
 from clear_hpv_assets.cohorts.values import is_missing, name_key, value_key
+from clear_hpv_assets.cohorts.variables import read_categories, read_covariate, read_groups
 from clear_hpv_assets.errors import UserError, listing
 
 T = TypeVar("T")
@@ -35,6 +36,7 @@ class Entry:
     times: dict[str, float | None] = field(default_factory=dict)
     """Only for the outcomes that have a `time`."""
     groups: dict[str, str | None] = field(default_factory=dict)
+    covariates: dict[str, float | str | None] = field(default_factory=dict)
 
     @property
     def is_usable(self) -> bool:
@@ -125,8 +127,9 @@ class _Reading:
     def roster(self) -> Roster:
         classes = self._classes(self.label_column, self.labels, "labels")
         labels = self._class_by_slide(self.label_column, classes)
-        sites = self._categories(self.labels.site, "labels.site") if self.labels.site else None
-        groups = {name: self._categories(name, "group_by") for name in self.cohort.group_by}
+        sites = self._sites(self.labels.site) if self.labels.site else None
+        groups = {name: self._groups(name) for name in self.cohort.group_by}
+        covariates = {name: self._covariate(name) for name in self.cohort.covariates}
         outcomes, times = {}, {}
         for name, outcome in self.cohort.outcomes.items():
             key = f"outcomes.{name}"
@@ -151,6 +154,7 @@ class _Reading:
                     outcomes={name: each.get(slide_id) for name, each in outcomes.items()},
                     times={name: each.get(slide_id) for name, each in times.items()},
                     groups={name: each.get(slide_id) for name, each in groups.items()},
+                    covariates={name: each.get(slide_id) for name, each in covariates.items()},
                 )
             )
         names = classes.positive_name, classes.negative_name
@@ -209,10 +213,17 @@ class _Reading:
         self._check_patients_agree(column, times.get)
         return self._by_slide(column, times.get)
 
-    def _categories(self, name: str, key: str) -> dict[str, str | None]:
-        column = self.table.column(name, key)
-        spelled = {value_key(each): each for each in count_values(row[column] for row in self.rows)}
-        return self._by_slide(column, lambda cell: spelled.get(value_key(cell)))
+    def _sites(self, name: str) -> dict[str, str | None]:
+        column = self.table.column(name, "labels.site")
+        return self._by_slide(column, read_categories(column, self.rows).get)
+
+    def _groups(self, name: str) -> dict[str, str | None]:
+        groups = read_groups(self.cohort, name, self.table, self.rows)
+        return self._by_slide(self.table.column(name, "group_by"), groups.get)
+
+    def _covariate(self, name: str) -> dict[str, float | str | None]:
+        values = read_covariate(self.cohort, name, self.table, self.rows)
+        return self._by_slide(self.table.column(name, "covariates"), values.get)
 
     def _why_unlabelled(self, slide_id: str) -> str:
         name = self.table.path.name

@@ -1,5 +1,6 @@
 """What a cohort file can say."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -86,6 +87,45 @@ class OutcomeSettings(ClassSettings):
         description="The column of times to the event (`positive`) or to the last follow-up, in "
         "any one unit. Adds a Cox model.",
     )
+    unit: Column | None = Field(
+        default=None,
+        description="That unit, for the charts. By default days, weeks, months or years, if the "
+        "column's name says so.",
+    )
+
+    @property
+    def time_unit(self) -> str | None:
+        named = re.findall("day|week|month|year", (self.time or "").casefold())
+        return self.unit or (f"{named[0]}s" if len(set(named)) == 1 else None)
+
+
+class OperatingPoint(Settings):
+    """Where the model's calls turn from negative to positive."""
+
+    sensitivity: float | None = Field(
+        default=None, gt=0, lt=1, description="The share of positive patients to find, as in 0.95."
+    )
+    specificity: float | None = Field(
+        default=None, gt=0, lt=1, description="Or else the share of negative patients to clear."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_aim(self) -> Self:
+        if (self.sensitivity is None) == (self.specificity is None):
+            raise ValueError("give either `sensitivity` or `specificity`")
+        return self
+
+    @property
+    def share(self) -> float:
+        return self.sensitivity or self.specificity or 0
+
+    @property
+    def label(self) -> bool:
+        """The class that the share is of."""
+        return self.sensitivity is not None
+
+    def __str__(self) -> str:
+        return f"a {'sensitivity' if self.label else 'specificity'} of {100 * self.share:g}%"
 
 
 class Cohort(Settings):
@@ -130,7 +170,27 @@ class Cohort(Settings):
         default={}, description="Further binary outcomes to predict from the concepts, by name."
     )
     group_by: tuple[Column, ...] = Field(
-        default=(), description="Further columns by whose values concept fractions are averaged."
+        default=(),
+        description="Columns that part the patients into subgroups, for metrics and mean "
+        "fractions. A column of more than eight different numbers is cut into thirds.",
+    )
+    covariates: tuple[Column, ...] = Field(
+        default=(),
+        description="Columns, such as age, that the model is compared with and added to, and that "
+        "hazard ratios are adjusted for. In an external cohort they only adjust.",
+    )
+    regroup: dict[str, dict[str, tuple[str, ...]]] = Field(
+        default={},
+        description="For a column of `group_by` or `covariates`, new groups by name, each with its "
+        "values. The values left over become `other`.",
+    )
+    cut_at: dict[str, tuple[float, ...]] = Field(
+        default={}, description="For a column of `group_by`, the numbers at which ranges start."
+    )
+    operating_point: OperatingPoint | None = Field(
+        default=None,
+        description="Moves the cut-off to meet a sensitivity or a specificity. Without it the "
+        "cut-off weighs both classes alike.",
     )
     clam_run: Path | None = Field(
         default=None,
@@ -184,6 +244,31 @@ class Cohort(Settings):
                 raise ValueError(f"{name!r} is no backbone. Choose from [{', '.join(known)}]")
         return tuple(dict.fromkeys(names))
 
+    @field_validator("regroup", "cut_at", mode="before")
+    @classmethod
+    def _accept_one_value(cls, stated: Any) -> Any:
+        if isinstance(stated, dict):
+            return {
+                k: [v] if isinstance(v, str) else cls._accept_one_value(v)
+                for k, v in stated.items()
+            }
+        return stated
+
+    @field_validator("regroup")
+    @classmethod
+    def _are_apart(cls, columns: dict[str, dict[str, tuple[str, ...]]]) -> object:
+        for groups in columns.values():
+            seen: dict[str, str] = {}
+            for group, value in ((g, value) for g, values in groups.items() for value in values):
+                if seen.setdefault(value_key(value), group) != group:
+                    raise ValueError(f"{value!r} is in two groups. Keep it in one")
+        return columns
+
+    @field_validator("cut_at")
+    @classmethod
+    def _are_in_order(cls, columns: dict[str, tuple[float, ...]]) -> object:
+        return {name: tuple(sorted(set(cuts))) for name, cuts in columns.items()}
+
     @field_validator("outcomes")
     @classmethod
     def _have_own_names(cls, outcomes: dict[str, OutcomeSettings]) -> dict[str, OutcomeSettings]:
@@ -204,8 +289,10 @@ class Cohort(Settings):
                 "there is no `labels`. Add it to train on this cohort, or add `scored_by` to "
                 "score it with another cohort's models"
             )
-        if not self.labels and (self.outcomes or self.group_by):
-            raise ValueError("`outcomes` and `group_by` name columns of a table. Add `labels`")
+        if not self.labels and (self.outcomes or self.group_by or self.covariates):
+            raise ValueError(
+                "`outcomes`, `group_by` and `covariates` name columns of a table. Add `labels`"
+            )
         taken = {name: outcome.column for name, outcome in self.outcomes.items()}
         taken |= {"label": self.labels.label} if self.labels else {}
         for name in self.group_by:
@@ -221,6 +308,29 @@ class Cohort(Settings):
                 "an external cohort has no folds of its own. Move `clam_run` or `folds_by_site` "
                 f"to the cohort {self.scored_by!r}"
             )
+        if self.scored_by and self.operating_point:
+            raise ValueError(
+                f"an external cohort takes its cut-off from {self.scored_by!r}. Move "
+                "`operating_point` to the cohort that trains the model"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _variables_fit(self) -> Self:
+        answers = [each for o in self.outcomes.values() for each in (o.column, o.time or "")]
+        answers.append(self.labels.label if self.labels else "")
+        for name in self.covariates:
+            if name_key(name) in map(name_key, answers):
+                raise ValueError(f"{name!r} is predicted, so it is no covariate. Remove it there")
+        for key, columns in {
+            "regroup": self.group_by + self.covariates,
+            "cut_at": self.group_by,
+        }.items():
+            for name in getattr(self, key):
+                if name_key(name) not in map(name_key, columns):
+                    raise ValueError(f"`{key}` names {name!r}. Add that column to `group_by`")
+        if both := set(map(name_key, self.regroup)) & set(map(name_key, self.cut_at)):
+            raise ValueError(f"{min(both)!r} is in both `regroup` and `cut_at`. Keep it in one")
         return self
 
 

@@ -101,6 +101,15 @@ def _table_facts(cohort: Cohort, files: CohortFiles, roster: Roster) -> dict[str
         facts["without a row"] = _some([s for s in unlabelled if s not in roster.clinical])
         facts["without a label"] = _some([s for s in unlabelled if s in roster.clinical])
         facts["rows without a file"] = _some(roster.unmatched_rows)
+    used = [entry for entry in entries if not entry.excluded]
+    for name in cohort.group_by:
+        counts = Counter(entry.groups[name] or "missing" for entry in used)
+        facts[f"groups by {name}"] = listing(f"{n} {group}" for group, n in counts.most_common())
+    for name in cohort.covariates:
+        known = [value for entry in used if (value := entry.covariates[name]) is not None]
+        are_numbers = all(isinstance(value, float) for value in known)
+        kind = "numbers" if are_numbers else f"{len(set(known))} categories"
+        facts[f"covariate {name}"] = f"{kind}; missing for {len(used) - len(known)} slides"
     if (
         cohort.backbones == ("additive",)
         and "training" in cohort.model_fields_set

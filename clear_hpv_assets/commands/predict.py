@@ -180,7 +180,9 @@ def _result(view: SlideView) -> Row:
     ]
     return {
         "probability": verdict.score,
+        "cutoff": verdict.cutoff,
         "bias": view.bias,
+        "score": view.score,
         "spread": verdict.spread,
         "predicted": view.positive_name if verdict.positive else view.negative_name,
         "unfamiliar_share": view.unfamiliar_share,

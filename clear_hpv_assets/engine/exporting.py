@@ -10,9 +10,10 @@ from clear_hpv_assets.engine.plan import Published, Unit
 from clear_hpv_assets.explainer import CONCEPTS_FILE, HAZARDS_FILE, PREDICTORS_FILE, WEIGHTS_FILE
 from clear_hpv_assets.features.catalog import CATALOG
 from clear_hpv_assets.model.alignments import ALIGNMENT_FILE
+from clear_hpv_assets.model.calibrator import Calibrator
 from clear_hpv_assets.model.card import Card, ConceptCard, HeldOut
 from clear_hpv_assets.model.file import fold_folder, write_model_file
-from clear_hpv_assets.report import answer
+from clear_hpv_assets.report import answer, subgroups
 from clear_hpv_assets.report.results import Results, Scorecard
 from clear_hpv_assets.report.slide_queries import concept_predictors
 from clear_hpv_assets.report.wording import MODEL, REFERENCES
@@ -26,7 +27,6 @@ _FOLD_PARTS = {
 _ALWAYS = (
     "For research use only. It is no basis for a patient's care.",
     "All figures come from one cohort. Test it on your own scanners, stains and patients.",
-    "Its probability is not calibrated: it was trained as if both classes were equally common.",
     "The file names no patient, so nothing can check that yours were not among them.",
 )
 
@@ -44,10 +44,17 @@ def export_model(model: Published, card: Card, path: Path, pictures: Mapping[str
 def model_card(model: Published, results: Results, backbone: str, with_names: bool = True) -> Card:
     cohort, encoder = model.cohort, model.snapshot.encoder
     assert cohort.labels
-    entries = [slide.entry for slide in model.embedded.values()]
+    slides = [slide for slide in results.slides if slide["status"] == "ok"]
     positive, negative = (
-        len({entry.patient_id for entry in entries if entry.label is side})
+        len({slide["patient_id"] for slide in slides if slide["label"] is side})
         for side in (True, False)
+    )
+    calibrators = results.calibrators(backbone)
+    calibrator = calibrators.pop(None, None)
+    calibrated = (
+        "Its probability is calibrated for patients of whom "
+        f"{positive / (positive + negative):.0%} are {model.class_names[0]}. Where that share "
+        "differs, so do the true probabilities."
     )
     concepts = results.concepts(backbone)
     shown = [MODEL, *concept_predictors(list(concepts))]
@@ -56,7 +63,8 @@ def model_card(model: Published, results: Results, backbone: str, with_names: bo
         for card in results.joint_scorecards(backbone, "patient")
         if card.predictor in shown or card.predictor.method in REFERENCES
     ]
-    tally = answer.Tally(positive, negative, 0, len(entries))
+    tally = answer.Tally(positive, negative, 0, len(slides))
+    references = answer.against_references(results.comparisons(backbone), cards[0], tally)
     leading = next(iter(concepts.values()), [])
     known = CATALOG.get(model.features.encoder or "")
     return Card(
@@ -66,10 +74,10 @@ def model_card(model: Published, results: Results, backbone: str, with_names: bo
         positive=model.class_names[0],
         negative=model.class_names[1],
         outcomes=tuple(cohort.outcomes),
-        n_slides=len(entries),
+        n_slides=len(slides),
         n_positive_patients=positive,
         n_negative_patients=negative,
-        n_sites=len({entry.site for entry in entries if entry.site}),
+        n_sites=len({slide["site"] for slide in slides if slide["site"]}),
         held_out=tuple(_held_out(cards)),
         concepts=tuple(
             ConceptCard(
@@ -83,11 +91,20 @@ def model_card(model: Published, results: Results, backbone: str, with_names: bo
         ),
         limits=(
             *([] if answer.tells_apart(cards[0], tally) else ["It is not shown to beat chance."]),
-            *(sentence for beats, sentence in answer.against_references(cards) if not beats),
-            *answer.cautions(results.subject, cards[0], tally, leading),
+            *(sentence for beats, sentence in references if not beats),
+            # Without the groups' names, which may be those of sites.
+            *(
+                f"It does not do equally well in all groups by {row['grouping']}."
+                for row in subgroups.standing_out(results, backbone)
+            ),
+            *answer.cautions(results.subject, tally, leading),
+            calibrated if calibrator else "Its probability is not calibrated.",
             *_ALWAYS,
         ),
         backbone=backbone,
+        calibrator=calibrator or Calibrator(),
+        fold_calibrators=tuple(calibrators.values()),
+        operating_point=str(cohort.operating_point) if cohort.operating_point else None,
         n_folds=model.n_folds,
         features=model.features,
         encoder=encoder,
@@ -110,5 +127,5 @@ def _held_out(cards: list[Scorecard]) -> Iterator[HeldOut]:
             auc_high=auc.high,
             sensitivity=card.metrics["recall"].value if is_model else None,
             specificity=card.metrics["specificity"].value if is_model else None,
-            agreement=card.metrics["agreement"].value if reads_concepts else None,
+            kappa=card.metrics["kappa"].value if reads_concepts else None,
         )

@@ -313,19 +313,26 @@ ATLAS_STEP = Step(
     table=schemas.CONCEPTS,
 )
 
+CALIBRATION = Output(
+    "calibration",
+    made_from=(SPLITS, PREDICTIONS),
+    settings=("operating_point", "covariates"),
+    is_needed=lambda plan: plan.cohort.scored_by is None,
+)
 METRICS = Output(
     "metrics",
-    made_from=(SPLITS, FRACTIONS, PREDICTIONS, ATLAS, ENSEMBLE),
-    settings=("group_by",),
+    made_from=(SPLITS, FRACTIONS, PREDICTIONS, ATLAS, ENSEMBLE, CALIBRATION),
+    settings=("group_by", "regroup", "cut_at"),
     if_external="follows",
 )
 NAMES = Output("names", made_from=(ATLAS,), reads=_given_names, if_external="borrowed")
 METRICS_STEP = Step(
     "metrics",
     Stage.REPORT,
-    "Metrics per fold and over folds. It publishes all the cohort's results to SQL at once.",
+    "Calibrated probabilities, and metrics by fold, over folds and by subgroup. It publishes all "
+    "the cohort's results to SQL at once.",
     "its metrics or its concepts' names are to be published",
-    (METRICS, NAMES),
+    (METRICS, NAMES, CALIBRATION),
     table=schemas.SUMMARY,
     checks=(Check.UP_TO_DATE,),
     kind="duckdb",

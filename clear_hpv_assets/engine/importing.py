@@ -10,10 +10,12 @@ from clear_hpv_assets.model.file import fold_folder, read_model_file
 from clear_hpv_assets.store.fingerprints import fingerprint
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.outputs import is_finished, writing_output
+from clear_hpv_assets.store.schemas import CALIBRATORS
 
 
 def import_model(layout: Layout, path: Path) -> ModelFile:
     from clear_hpv_assets.model.loading import check_encoder, load_ensemble
+    from clear_hpv_assets.store.tables import write_rows
 
     card, parts = read_model_file(path)
     file = ModelFile(
@@ -32,4 +34,9 @@ def import_model(layout: Layout, path: Path) -> ModelFile:
                     (partial / PurePosixPath(name).name).write_bytes(content)
             if not inside:
                 write_concept_tables(partial, {card.backbone: alignments}, names)
+                by_fold = [*enumerate(card.fold_calibrators), (None, card.calibrator)]
+                rows = ({"fold": fold} | each.model_dump() for fold, each in by_fold)
+                write_rows(
+                    partial, CALIBRATORS, (row | {"backbone": card.backbone} for row in rows)
+                )
     return file

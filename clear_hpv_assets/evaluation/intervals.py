@@ -1,14 +1,15 @@
-"""95% intervals: over folds by Student's t, and over patients by the bootstrap.
+"""95% intervals: over folds by Student's t, and over patients by Wilson's score or the bootstrap.
 
 A resample is a column of counts, one per patient, so that a statistic of all resamples is one
 weighted sum. Every function reduces the last axis and passes over NaN, which stands for undefined.
 """
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 RESAMPLES = 1000
 TAIL = 0.025
+Z = float(ndtri(1 - TAIL))
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
@@ -37,6 +38,28 @@ def bootstrap_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     cut = np.floor(TAIL * last).astype(int)
     low, high = (np.take_along_axis(ordered, at, axis=-1)[..., 0] for at in (cut, last - cut))
     return low, high
+
+
+def wilson_interval(share: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a share of `n` independent cases. Unlike the bootstrap's, it holds near 0 and 1."""
+    pull = ratio(np.array(Z**2), np.asarray(n))
+    middle, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    low, high = (middle - reach) / (1 + pull), (middle + reach) / (1 + pull)
+    return np.clip(low, 0, share), np.clip(high, share, 1)
+
+
+def auc_interval(
+    values: np.ndarray, positives: np.ndarray, negatives: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's interval, for the number of cases that would give the AUC's bootstrap variance.
+
+    That variance vanishes near an AUC of 1, so the number is capped by the classes' sizes.
+    """
+    auc = values[..., 0]
+    by_resampling = ratio(auc * (1 - auc), sd_of_defined(values[..., 1:]) ** 2)
+    n = np.fmin(by_resampling, ratio(4 * positives * negatives, positives + negatives))
+    # One patient's luck cannot be told from the model's skill.
+    return wilson_interval(auc, np.where(np.minimum(positives, negatives) > 1, n, 0))
 
 
 def mean_of_defined(values: np.ndarray) -> np.ndarray:

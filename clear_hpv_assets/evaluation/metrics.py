@@ -1,14 +1,23 @@
-"""The paper's six metrics, its recovery score, and agreement with the backbone."""
+"""The paper's six metrics, its recovery score, and those that chance cannot flatter."""
 
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from clear_hpv_assets.evaluation.intervals import ratio
+from clear_hpv_assets.evaluation.intervals import (
+    auc_interval,
+    bootstrap_interval,
+    ratio,
+    wilson_interval,
+)
 from clear_hpv_assets.evaluation.panel import KEYS, Panel, panels, stack
 
-METRICS = ["accuracy", "auc", "precision", "recall", "specificity", "f1", "recovery", "agreement"]
+METRICS = [
+    *("accuracy", "auc", "precision", "recall", "specificity", "f1"),
+    *("recovery", "agreement", "kappa", "balanced_accuracy", "npv"),
+]
+AUC = METRICS.index("auc")
 
 
 def fold_metrics(scored: pd.DataFrame) -> pd.DataFrame:
@@ -29,7 +38,7 @@ def fold_metrics(scored: pd.DataFrame) -> pd.DataFrame:
 
 
 def measure(panel: Panel, ranking: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """METRICS of every predictor in every resample, (8, G, B).
+    """METRICS of every predictor in every resample, (M, G, B).
 
     `ranking` (n, G) orders the cases for the AUC. `counts` (patients, B) says how often each
     patient's cases count; its first column is the sample itself.
@@ -57,26 +66,68 @@ def measure(panel: Panel, ranking: np.ndarray, counts: np.ndarray) -> np.ndarray
         ]
     )
 
-    values = np.concatenate([six, _against_backbone(panel, six, total)])
+    more = [(six[3] + six[4]) / 2, ratio(tn, (tn + fn) * any_positive)]
+    values = np.concatenate([six, _against_backbone(panel, six, total), more])
     # Every resample would hold the same one patient, whose luck the interval would then ignore.
-    if min(len(np.unique(panel.patient[panel.truth == side])) for side in (0, 1)) < 2:
-        values[METRICS.index("auc"), :, 1:] = np.nan
+    if min(panel.class_sizes()) < 2:
+        values[AUC, :, 1:] = np.nan
     return values
+
+
+def estimate(panel: Panel, counts: np.ndarray) -> np.ndarray:
+    """Each metric of all the panel's cases together, and its 95% interval, (3, M, G)."""
+    values = measure(panel, panel.ranking, counts)
+    value = dict(zip(METRICS, values[..., 0], strict=True))
+    ends = dict(zip(METRICS, np.stack(bootstrap_interval(values), axis=1), strict=True))
+    scored, yes = np.isfinite(panel.predicted), panel.predicted == 1
+    positive, negative = (scored & (panel.truth[:, None] == side) for side in (1, 0))
+    known = positive | negative
+
+    def n(cases: np.ndarray) -> np.ndarray:
+        """Kish's effective number: a patient's slides count as one case, of greater weight."""
+        sizes = np.stack([np.bincount(panel.patient, own) for own in cases.T])
+        return ratio(sizes.sum(axis=1) ** 2, (sizes**2).sum(axis=1))
+
+    shares = {"accuracy": known, "precision": known & yes, "npv": known & ~yes}
+    shares |= {"recall": positive, "specificity": negative, "agreement": scored}
+    for name, cases in shares.items():
+        ends[name] = np.stack(wilson_interval(value[name], n(cases)))
+    ends["auc"] = np.stack(auc_interval(values[AUC], n(positive), n(negative)))
+    # F1 is a function of the share of true positives among all who are, or are called, positive.
+    overlap = np.stack(wilson_interval(value["f1"] / (2 - value["f1"]), n(positive | known & yes)))
+    ends["f1"] = 2 * overlap / (1 + overlap)
+    reach = np.hypot(*(ends[name] - value[name] for name in ("recall", "specificity")))
+    ends["balanced_accuracy"] = value["balanced_accuracy"] + reach * [[-0.5], [0.5]]
+    # A distance from the backbone is never under 0, so resampling would only push it up.
+    ends["recovery"] = np.full_like(ends["recovery"], np.nan)
+    by_chance = _chance_agreement(panel, lambda cases: cases.sum(axis=0, keepdims=True).T)[:, 0]
+    ends["kappa"] = ratio(ends["agreement"] - by_chance, 1 - by_chance).clip(min=-1)
+    return np.stack([np.vstack([value[name], ends[name]]) for name in METRICS], axis=1)
+
+
+def _chance_agreement(panel: Panel, total: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """(G, B) how often each predictor would make the backbone's call if both called at random."""
+    is_backbone = (panel.predictors["method"] == "backbone").to_numpy()
+    model = panel.predicted[:, [is_backbone.argmax()]] if is_backbone.any() else np.nan
+    both = np.isfinite(panel.predicted - model)
+    own, its = (ratio(total(both & (each == 1)), total(both)) for each in (panel.predicted, model))
+    return own * its + (1 - own) * (1 - its)
 
 
 def _against_backbone(
     panel: Panel, six: np.ndarray, total: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """Recovery and agreement, (2, G, B)."""
+    """Recovery, agreement and Cohen's kappa, (3, G, B)."""
     backbone = np.flatnonzero(panel.predictors["method"] == "backbone")
     if len(backbone) == 0:
-        return np.full_like(six[:2], np.nan)
+        return np.full_like(six[:3], np.nan)
     gaps = six - six[:, backbone]
     distance = np.sqrt(np.nansum(gaps**2, axis=0))
     recovery = np.where(np.isnan(gaps).all(axis=0), np.nan, 1 / (1 + distance))
     differences = panel.predicted - panel.predicted[:, backbone]
     agreement = ratio(total(differences == 0), total(np.isfinite(differences)))
-    return np.stack([recovery, agreement])
+    by_chance = _chance_agreement(panel, total)
+    return np.stack([recovery, agreement, ratio(agreement - by_chance, 1 - by_chance)])
 
 
 def _wins(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -25,14 +25,29 @@ class Panel:
     truth: np.ndarray  # (n,) 0, 1 or NaN
     score: np.ndarray  # (n, G)
     lead: np.ndarray  # (n, G) score minus cut-off
+    ranking: np.ndarray  # (n, G) what orders the cases of different folds
     predicted: np.ndarray  # (n, G) 0, 1 or NaN
+
+    def only(self, rows: np.ndarray) -> "Panel":
+        """The cases that a mask (n,) picks."""
+        names = ("fold", "patient", "unit", "truth", "score", "lead", "ranking", "predicted")
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    def column(self, method: str, weighting: str | None, classifier: str | None) -> int | None:
+        """That predictor's, if the panel has it."""
+        named = self.predictors[["method", "weighting", "classifier"]].fillna("").to_numpy()
+        found = np.flatnonzero((named == [method, weighting or "", classifier or ""]).all(axis=1))
+        return int(found[0]) if len(found) else None
 
     def folds(self) -> Iterator[tuple[int, "Panel"]]:
         """Each fold with its own cases."""
         for fold in np.unique(self.fold):
-            rows = self.fold == fold
-            names = ("fold", "patient", "unit", "truth", "score", "lead", "predicted")
-            yield int(fold), replace(self, **{name: getattr(self, name)[rows] for name in names})
+            yield int(fold), self.only(self.fold == fold)
+
+    def class_sizes(self) -> tuple[int, int]:
+        """How many patients are positive, and how many negative."""
+        positive, negative = (len(set(self.patient[self.truth == side])) for side in (1, 0))
+        return positive, negative
 
     def n_known(self) -> np.ndarray:
         """For each predictor, how many distinct slides or patients of known truth it scored."""
@@ -46,6 +61,10 @@ def panels(scored: pd.DataFrame) -> Iterator[Panel]:
         slides = _slide_panel(rows)
         yield slides
         yield _patient_panel(slides)
+
+
+def patient_panels(scored: pd.DataFrame) -> Iterator[Panel]:
+    return (panel for panel in panels(scored) if panel.level == "patient")
 
 
 def as_floats(values: pd.Series) -> np.ndarray:
@@ -74,6 +93,10 @@ def _slide_panel(rows: pd.DataFrame) -> Panel:
     score = as_floats(rows["score"])
     if np.count_nonzero(np.isfinite(matrix(score))) != len(rows):
         raise ValueError("A predictor must give one finite score for a slide in a fold.")
+    lead = score - as_floats(rows["cutoff"])
+    # These scores mean the same in every fold, wherever an operating point puts their cut-offs.
+    is_model = (rows["method"] == "backbone") & (rows["target"] == "label")
+    has_one_scale = is_model | rows["classifier"].isin(["distilled"])
     return Panel(
         predictors=predictors.reset_index(drop=True),
         level="slide",
@@ -82,7 +105,8 @@ def _slide_panel(rows: pd.DataFrame) -> Panel:
         unit=pd.factorize(cases["slide_id"])[0],
         truth=as_floats(cases["truth"]),
         score=matrix(score),
-        lead=matrix(score - as_floats(rows["cutoff"])),
+        lead=matrix(lead),
+        ranking=matrix(np.where(has_one_scale, score, lead)),
         predicted=matrix(as_floats(rows["predicted"])),
     )
 
@@ -103,5 +127,6 @@ def _patient_panel(slides: Panel) -> Panel:
         truth=truth.where(truth.isin([0, 1])).to_numpy(),  # slides that disagree give no truth
         score=mean(slides.score).to_numpy(),
         lead=lead,
+        ranking=mean(slides.ranking).to_numpy(),
         predicted=np.where(np.isnan(lead), np.nan, lead > 0),
     )

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from clear_hpv_assets.evaluation import intervals
-from clear_hpv_assets.evaluation.metrics import METRICS, measure
+from clear_hpv_assets.evaluation.metrics import METRICS, estimate, measure
 from clear_hpv_assets.evaluation.panel import KEYS, Panel, panels, stack
 
 STATISTICS = ["mean", "sd", "ci_low", "ci_high", "pooled", "pooled_low", "pooled_high"]
@@ -15,7 +15,7 @@ def summarise(scored: pd.DataFrame, external: bool, seed: int) -> pd.DataFrame:
 
     The mean's interval is Student's over the folds. An external cohort's folds all score the same
     slides, so there it comes from resampling patients. The pooled value takes all folds' cases
-    together, ranked by score minus cut-off, and its interval always resamples patients.
+    together, and its interval is always over patients.
     """
     names = [f"{metric}_{statistic}" for metric in METRICS for statistic in STATISTICS]
     frames = []
@@ -35,12 +35,5 @@ def _statistics(panel: Panel, external: bool, seed: int) -> np.ndarray:
     by_fold = np.stack(
         [measure(cases, cases.score, fold_counts) for _, cases in panel.folds()], axis=-1
     )
-    pooled = measure(panel, panel.lead, counts)
-    return np.stack(
-        [
-            *intervals.over_folds(by_fold, bootstrap=external),
-            pooled[..., 0],
-            *intervals.bootstrap_interval(pooled),
-        ],
-        axis=1,
-    )
+    over_folds = intervals.over_folds(by_fold, bootstrap=external)
+    return np.stack([*over_folds, *estimate(panel, counts)], axis=1)

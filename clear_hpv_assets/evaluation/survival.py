@@ -1,14 +1,16 @@
 """Time to an event from concept fractions: Cox's model, Harrell's C and Kaplan-Meier curves."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 from statsmodels.duration.hazard_regression import PHReg
-from statsmodels.duration.survfunc import SurvfuncRight
+from statsmodels.duration.survfunc import SurvfuncRight, survdiff
 
-from clear_hpv_assets.evaluation.intervals import over_folds, ratio, resample_counts
+from clear_hpv_assets.evaluation.covariates import encode
+from clear_hpv_assets.evaluation.intervals import Z, over_folds, ratio, resample_counts
 from clear_hpv_assets.evaluation.panel import as_floats, stack
 
 MODEL = ["backbone", "method", "weighting", "target"]
@@ -16,6 +18,10 @@ MODEL = ["backbone", "method", "weighting", "target"]
 # This is a standard normal prior on the log hazard ratio per typical spread of a fraction.
 RIDGE = 1.0
 FEWEST_EVENTS = 2
+COMPONENTS = 10
+_ENDS = ("", "_low", "_high")
+_SLIGHT_RIDGE = 1e-3
+"""On the covariates of a hazard ratio, whose categories are collinear and may have no event."""
 
 
 def fit_cox(
@@ -45,15 +51,33 @@ def fit_cox(
     if scale < 1e-9:
         return None
     model = PHReg(times, (fractions - fractions.mean(axis=0)) / scale, status=events)
-    fit = minimize(
-        lambda beta: RIDGE * beta @ beta / 2 - model.loglike(beta),
-        np.zeros(fractions.shape[1]),
-        jac=lambda beta: RIDGE * beta - model.score(beta),
-        hess=lambda beta: RIDGE * np.eye(len(beta)) - model.hessian(beta),
-        method="trust-exact",
-    )
-    beta = fit.x / scale
+    beta = _penalised_fit(model, np.full(fractions.shape[1], RIDGE))[0] / scale
     return beta, -float(np.median(fractions @ beta))
+
+
+def fit_cox_on_components(
+    vectors: np.ndarray, time: np.ndarray, event: np.ndarray, patients: Sequence[str]
+) -> tuple[np.ndarray, float] | None:
+    """As `fit_cox`, for vectors (n, D) that are too wide for it: on their principal components."""
+    axes = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)[2][:COMPONENTS]
+    cox = fit_cox(vectors @ axes.T, time, event, patients)
+    return cox and (cox[0] @ axes, cox[1])
+
+
+def _penalised_fit(model: PHReg, ridge: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients, and the information matrix there."""
+
+    def information(beta: np.ndarray) -> np.ndarray:
+        return np.diag(ridge) - model.hessian(beta)
+
+    beta = minimize(
+        lambda beta: ridge @ beta**2 / 2 - model.loglike(beta),
+        np.zeros(len(ridge)),
+        jac=lambda beta: ridge * beta - model.score(beta),
+        hess=information,
+        method="trust-exact",
+    ).x
+    return beta, information(beta)
 
 
 def concordance(risks: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -89,10 +113,8 @@ def kaplan_meier(risks: pd.DataFrame) -> pd.DataFrame:
     """
     frames = []
     for model, by_fold in _patients(risks):
-        patients = by_fold.groupby("patient_id", observed=True).agg(
-            risk=("risk", "mean"), time=("time", "first"), event=("event", "first")
-        )
-        for name, group in patients.groupby(np.where(patients["risk"] > 0, "high", "low")):
+        patients = _risk_groups(by_fold)
+        for name, group in patients.groupby(np.where(patients["high"], "high", "low")):
             fitted = SurvfuncRight(group["time"], group["event"])
             times = np.unique(group["time"])
             steps = np.searchsorted(fitted.surv_times, times, side="right")
@@ -103,6 +125,46 @@ def kaplan_meier(risks: pd.DataFrame) -> pd.DataFrame:
             }
             frames.append(pd.DataFrame(model | {"risk_group": name} | curve))
     return stack(frames, [*MODEL, "risk_group", "time", "survival", "at_risk"])
+
+
+def hazard_ratios(risks: pd.DataFrame, covariates: pd.DataFrame) -> pd.DataFrame:
+    """Of each model's high-risk patients against its low-risk ones, with the log-rank test.
+
+    `covariates` has a row for each patient id, and perhaps no column. Without an event in each
+    group there is no ratio.
+    """
+    ratios = [f"{kind}hazard_ratio{end}" for kind in ("", "adjusted_") for end in _ENDS]
+    rows = []
+    for model, by_fold in _patients(risks):
+        patients = _risk_groups(by_fold)
+        time, event, high = (patients[name].to_numpy(float) for name in ("time", "event", "high"))
+        found: list[float] = []
+        if event.any() and 0 < high.sum() < len(high):
+            with suppress(np.linalg.LinAlgError):  # One group is gone before the first event.
+                found.append(survdiff(time, event, high)[1])
+        if found and set(high[event > 0]) == {0, 1}:
+            found += _hazard_ratio(time, event, high[:, None])
+            others = encode(covariates.reindex(patients.index), np.ones(len(high), bool))
+            if 0 < others.shape[1] < event.sum() and model["method"] != "covariates":
+                found += _hazard_ratio(time, event, np.column_stack([high, others]))
+        rows.append(model | dict(zip(["logrank_p", *ratios], found, strict=False)))
+    return pd.DataFrame(rows, columns=[*MODEL, "logrank_p", *ratios])
+
+
+def _hazard_ratio(time: np.ndarray, event: np.ndarray, columns: np.ndarray) -> list[float]:
+    """Of the first column, with Wald's interval."""
+    ridge = np.r_[1e-9, [_SLIGHT_RIDGE] * (columns.shape[1] - 1)]
+    beta, information = _penalised_fit(PHReg(time, columns, status=event), ridge)
+    reach = Z * np.sqrt(np.linalg.inv(information)[0, 0])
+    # So wide an interval means that the likelihood has no maximum.
+    return np.exp(beta[0] + np.array([0, -reach, reach])).tolist() if reach < 20 else [np.nan] * 3
+
+
+def _risk_groups(by_fold: pd.DataFrame) -> pd.DataFrame:
+    patients = by_fold.groupby("patient_id", observed=True).agg(
+        risk=("risk", "mean"), time=("time", "first"), event=("event", "first")
+    )
+    return patients.assign(high=patients["risk"] > 0)
 
 
 def _patients(risks: pd.DataFrame) -> Iterator[tuple[dict, pd.DataFrame]]:

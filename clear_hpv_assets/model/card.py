@@ -5,6 +5,7 @@ from pydantic import Field
 from clear_hpv_assets.concepts.settings import ConceptSettings
 from clear_hpv_assets.features.settings import Encoder
 from clear_hpv_assets.mil.settings import TrainingSettings
+from clear_hpv_assets.model.calibrator import Calibrator
 from clear_hpv_assets.settings import Settings
 from clear_hpv_assets.slides.settings import TileSettings
 
@@ -26,7 +27,8 @@ class HeldOut(Settings):
     auc_high: float | None
     sensitivity: float | None
     specificity: float | None
-    agreement: float | None
+    kappa: float | None
+    """Of its agreement with the model."""
 
 
 class ConceptCard(Settings):
@@ -52,6 +54,10 @@ class Card(Settings):
     """The leading method's first."""
     limits: tuple[str, ...]
     backbone: str
+    calibrator: Calibrator
+    fold_calibrators: tuple[Calibrator, ...]
+    operating_point: str | None
+    """What the cut-off was chosen for."""
     n_folds: int = Field(gt=0, le=1000)
     features: Features
     encoder: Encoder | None
@@ -76,6 +82,11 @@ class Card(Settings):
             f"Takes:      {takes}; {self.features.width} values a tile",
             f"Encoder:    {self.features.encoder or 'not named'} (licence: {self.encoder_licence})",
             f"Model:      {self.backbone}, the mean log-odds of {self.n_folds} folds",
+            f"Calls:      {self.positive} above a probability of "
+            f"{self.calibrator.probability_cutoff:.2g}, "
+            + (
+                f"for {point}" if (point := self.operating_point) else "to weigh both classes alike"
+            ),
             f"Trained on: {self.n_slides} slides of {self.n_positive_patients} {self.positive} and "
             f"{self.n_negative_patients} {self.negative} patients"
             + (f", from {self.n_sites} sites" if self.n_sites > 1 else ""),
@@ -103,10 +114,8 @@ def _figures(held_out: HeldOut) -> str:
             f"AUC {held_out.auc:.2f}"
             + (f" ({low:.2f} to {high:.2f})" * (low != high) if low is not None else "")
         )
-    shares = {
-        "sensitivity": held_out.sensitivity,
-        "specificity": held_out.specificity,
-        "agreement with the model": held_out.agreement,
-    }
+    shares = {"sensitivity": held_out.sensitivity, "specificity": held_out.specificity}
     figures += (f"{name} {share:.0%}" for name, share in shares.items() if share is not None)
+    if held_out.kappa is not None:
+        figures.append(f"agreement with the model's calls {held_out.kappa:.2f} (kappa)")
     return ", ".join(figures)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clear_hpv_assets.report.atlas import Atlas, AtlasEntry
-from clear_hpv_assets.report.results import Estimate, Scorecard
+from clear_hpv_assets.report.results import Estimate, Row, Scorecard
 from clear_hpv_assets.report.slide_view import Concept
 from clear_hpv_assets.report.subject import Subject
-from clear_hpv_assets.report.wording import REFERENCES, counted, decimal, percent
+from clear_hpv_assets.report.wording import REFERENCES, counted, decimal, p_value, percent
 
 FEW_PATIENTS = 20
 
@@ -35,10 +35,10 @@ def headline(subject: Subject, model: Scorecard, tally: Tally) -> str:
     if auc.value is None:
         only = positive if tally.positive else negative
         return (
-            f"The model is right about {percent(accuracy.value)}{_interval(accuracy, True)} of "
+            f"The model is right about {percent(accuracy.value)}{interval(accuracy, True)} of "
             f"{patients}. All are {only}, so how well it tells the classes apart is unknown."
         )
-    figure = f"AUC {decimal(auc.value)}{_interval(auc)} in {patients}"
+    figure = f"AUC {decimal(auc.value)}{interval(auc)} in {patients}"
     if 0.5 - auc.value > _reach_of_chance(tally) and auc.high is not None and auc.high < 0.5:
         return f"The model ranks {positive} and {negative} the wrong way round: {figure}."
     if not tells_apart(model, tally):
@@ -60,28 +60,33 @@ def leading_concepts(atlas: Atlas) -> list[AtlasEntry]:
     return richer[:2] + [entry for entry in ranked if entry.profile.lean < 0][:2]
 
 
-def against_references(cards: Sequence[Scorecard]) -> list[tuple[bool, str]]:
-    """For each reference predictor, whether the model (the first card) beats it, and a sentence."""
-    auc, findings = cards[0].metrics["auc"], []
-    for card in cards:
-        name, other = REFERENCES.get(card.predictor.method), card.metrics["auc"].value
-        if name is None or auc.value is None or other is None:
-            continue
-        beats = _is_clearly_higher(auc, card.metrics["auc"])
-        figures = f"AUC {decimal(auc.value)} against {decimal(other)}"
-        if beats:
-            sentence = f"The model beats {name}: {figures}."
-        elif round(auc.value, 2) > round(other, 2):
-            sentence = f"The model is not clearly better than {name}: {figures}."
+def against_references(
+    comparisons: Sequence[Row], own: Scorecard, tally: Tally, who: str = "The model"
+) -> list[tuple[bool, str]]:
+    """For each row of `comparisons`, whether that predictor comes out ahead, and a sentence."""
+    findings = []
+    for row in comparisons:
+        name, ours, theirs = REFERENCES[row["reference"]], row["own_auc"], row["reference_auc"]
+        is_ahead = tells_apart(own, tally) and (row["ci_low"] or 0) > 0
+        test = "" if row["p"] is None else f" ({p_value(row['p'])})"
+        figures = f"AUC {decimal(ours)} against {decimal(theirs)}{test}"
+        if row["method"] == "combined":
+            verb = "adds to" if is_ahead else "is not shown to add to"
+            sentence = f"{who} {verb} the covariates: together, {figures}."
+        elif theirs < 0.5:  # Held-out folds rank a fit to noise under 0.5, which is no merit.
+            is_ahead = tells_apart(own, tally)
+            sentence = f"{name[0].upper()}{name[1:]} does no better than chance."
+        elif is_ahead:
+            sentence = f"{who} beats {name}: {figures}."
+        elif round(ours, 2) > round(theirs, 2):
+            sentence = f"{who} is not clearly better than {name}: {figures}."
         else:
-            sentence = f"The model does not beat {name}: {figures}."
-        findings.append((beats, sentence))
+            sentence = f"{who} does not beat {name}: {figures}."
+        findings.append((is_ahead, sentence))
     return findings
 
 
-def cautions(
-    subject: Subject, model: Scorecard, tally: Tally, concepts: Sequence[Concept]
-) -> list[str]:
+def cautions(subject: Subject, tally: Tally, concepts: Sequence[Concept]) -> list[str]:
     found = []
     fewest, name = min(
         (tally.positive, subject.positive_name), (tally.negative, subject.negative_name)
@@ -89,8 +94,6 @@ def cautions(
     if 0 < fewest < FEW_PATIENTS:
         verb = "is" if fewest == 1 else "are"
         found.append(f"Only {counted(fewest, 'patient')} {verb} {name}, so every figure is rough.")
-    if any(model.metrics[name].low == 1 for name in ("auc", "accuracy")):
-        found.append("A perfect score here gives no interval. Other patients may well be harder.")
     for mark, text in {
         "unstable": "Unstable, as other patients would group their tiles differently: {1} ({0}).",
         "one site": "Mostly from one site: {1} ({0}).",
@@ -104,26 +107,12 @@ def cautions(
 
 
 def _reach_of_chance(tally: Tally) -> float:
-    """How far from 0.5 the AUC of random scores strays, 19 times in 20 (Mann and Whitney 1947).
-
-    Resampling a handful of patients gives too narrow an interval, and a point if none is misjudged.
-    """
+    """How far from 0.5 the AUC of random scores strays, 19 times in 20 (Mann and Whitney 1947)."""
     pairs = tally.positive * tally.negative
     return 1.96 * math.sqrt((tally.positive + tally.negative + 1) / (12 * pairs))
 
 
-def _is_clearly_higher(auc: Estimate, other: Estimate) -> bool:
-    """Above chance, and the difference's interval above 0 (Zou and Donner 2008).
-
-    It takes the two as independent, which errs on the safe side for predictors that agree.
-    """
-    if auc.value is None or auc.low is None or other.value is None or other.high is None:
-        return False
-    reach = math.hypot(auc.value - auc.low, other.high - other.value)
-    return auc.low > 0.5 and auc.value - other.value > reach
-
-
-def _interval(estimate: Estimate, as_percent: bool = False) -> str:
+def interval(estimate: Estimate, as_percent: bool = False) -> str:
     if not estimate.has_interval:
         return ""
     write = percent if as_percent else decimal

@@ -1,7 +1,7 @@
 """The cohort's charts, as SVG for pages and papers. They hold no concept names, only numbers."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from clear_hpv_assets.store.files import atomic_path
 from clear_hpv_assets.store.fingerprints import fingerprint
 
 MOST_GROUPS = 5
-_MUTED, _RULE = "#6b7585", "#d9dde3"
+MUTED, RULE, TEAL = "#6b7585", "#d9dde3", "#0b8a9b"
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A label may hold dollar signs.
     "svg.fonttype": "none",  # Text stays text, for editing and for other alphabets.
@@ -42,10 +42,11 @@ _STYLE: dict[Any, Any] = {
 }
 _CURVES: list[dict[str, Any]] = [
     {"color": POSITIVE, "linewidth": 2.4},
-    {"color": "#0b8a9b", "linewidth": 1.6},
+    {"color": TEAL, "linewidth": 1.6},
     {"color": "#c2571a", "linewidth": 1.6, "linestyle": (0, (5, 1.5))},
-    {"color": _MUTED, "linewidth": 1.2, "linestyle": (0, (1, 1.5))},
+    {"color": MUTED, "linewidth": 1.2, "linestyle": (0, (1, 1.5))},
     {"color": NEGATIVE, "linewidth": 1.2, "linestyle": "-."},
+    {"color": "#7a4fa3", "linewidth": 1.2, "linestyle": (0, (3, 1, 1, 1))},
 ]
 
 
@@ -77,7 +78,7 @@ def roc_points(scores: np.ndarray, truth: np.ndarray) -> list[list[float]]:
 def roc(figure: Figure, curves: Sequence[tuple[str, list[list[float]]]]) -> None:
     figure.set_size_inches(4.3, 4.2 + 0.2 * len(curves))
     axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], color=_RULE, linewidth=1)
+    axes.plot([0, 1], [0, 1], color=RULE, linewidth=1)
     for (name, points), style in zip(curves, _CURVES, strict=False):
         axes.plot(*points, label=name, clip_on=False, zorder=3, **style)
     axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="1 \N{MINUS SIGN} specificity", ylabel="Sensitivity")
@@ -92,7 +93,7 @@ def side_by_side(figure: Figure, cards: Sequence[Scorecard], metrics: Sequence[s
     )[0]
     shades = [POSITIVE if card.predictor.role else "#8b95a5" for card in cards]
     for axes, metric in zip(panels, metrics, strict=True):
-        value, low, high = _columns([card.metrics[metric] for card in cards])
+        value, low, high = columns([card.metrics[metric] for card in cards])
         rows = np.arange(len(cards))
         if np.isfinite(value[0]):
             axes.axvline(value[0], color=NEGATIVE, linewidth=0.8, zorder=1)
@@ -115,10 +116,10 @@ def class_fractions(
     figure.set_size_inches(9.9, 0.5 + 2.1 * len(panels))
     all_axes = figure.subplots(len(panels), squeeze=False, gridspec_kw={"hspace": 0.08})[:, 0]
     for axes, (weighting, groups) in zip(all_axes, panels, strict=True):
-        shades = [POSITIVE, NEGATIVE, "#0b8a9b", "#e3d3b4", "#6b7585"]
+        shades = [POSITIVE, NEGATIVE, TEAL, "#e3d3b4", "#6b7585"]
         width, bars = 0.76 / len(groups), []
         for number, (_, estimates) in enumerate(groups):
-            value, low, high = _columns(estimates)
+            value, low, high = columns(estimates)
             x = np.arange(len(value)) + (number - (len(groups) - 1) / 2) * width
             bars.append(axes.bar(x, value, width * 0.92, color=shades[number]))
             axes.vlines(x, low, high, color="white", linewidth=2.2)
@@ -141,28 +142,6 @@ def elbow(figure: Figure, curves: Sequence[Sequence[tuple[int, float, bool]]]) -
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def survival(figure: Figure, curves: Mapping[str, Sequence[tuple[float, float, int]]]) -> None:
-    """Kaplan-Meier curves, each as rows of time, survival and patients at risk."""
-    figure.set_size_inches(4.8, 3.5)
-    axes = figure.subplots()
-    for group, rows in curves.items():
-        time, surviving, at_risk = np.array(rows).T
-        shade, dashes = (POSITIVE, "-") if group == "high" else ("#0b8a9b", "--")
-        name = f"{group.capitalize()} risk ({wording.counted(int(at_risk[0]), 'patient')})"
-        axes.step(time, surviving, where="post", color=shade, label=name, linestyle=dashes)
-        censored = censoring_rows(surviving, at_risk)
-        axes.plot(time[censored], surviving[censored], "|", color=shade, markersize=5)
-    axes.set(xlabel="Time, in the table's unit", ylabel="Share without the event", ylim=(0, 1.03))
-    axes.set_xlim(left=0)
-    figure.legend(loc="outside upper right", ncols=2)
-
-
-def censoring_rows(surviving: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
-    """The rows of a Kaplan-Meier curve at which more patients leave than have the event."""
-    without_event = np.rint(at_risk[1:] * surviving[1:] / surviving[:-1])
-    return np.flatnonzero(without_event > np.append(at_risk[2:], 0)) + 1
-
-
 def _concept_axis(axes: Axes, k: int) -> None:
     axes.set_xticks(range(k), [f"C{concept}" for concept in range(k)], size=min(9.5, 240 / k))
     axes.tick_params(axis="x", length=0, pad=15)
@@ -176,6 +155,6 @@ def _concept_axis(axes: Axes, k: int) -> None:
     axes.grid(axis="y")
 
 
-def _columns(estimates: Sequence[Estimate]) -> np.ndarray:
+def columns(estimates: Sequence[Estimate]) -> np.ndarray:
     """Values, lower ends and upper ends, with NaN for what is undefined."""
     return np.array([(e.value, e.low, e.high) for e in estimates], float).T

@@ -1,15 +1,16 @@
 """The pages about a whole cohort: an overview for each backbone, the atlases, the slide table."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from clear_hpv_assets.report import answer, charts
+from clear_hpv_assets.evaluation.panel import Panel, panels
+from clear_hpv_assets.report import answer, calls, charts, clinical_charts, subgroups
 from clear_hpv_assets.report.atlas import Atlas, class_mean, contact_sheet, read_atlas
 from clear_hpv_assets.report.examples import FOLDER, find_examples
+from clear_hpv_assets.report.outcomes import OutcomeSection, outcome_section
 from clear_hpv_assets.report.pages import atlas_page, file_stem, write_page
 from clear_hpv_assets.report.pictures import Album, picture_name
 from clear_hpv_assets.report.results import (
@@ -18,22 +19,20 @@ from clear_hpv_assets.report.results import (
     Row,
     Scorecard,
     grouped,
-    scorecards,
 )
 from clear_hpv_assets.report.slide_queries import concept_predictors
 from clear_hpv_assets.report.slide_view import UNSTABLE_BELOW, SlideView
-from clear_hpv_assets.report.wording import MODEL, REFERENCES, PredictorName, decimal
+from clear_hpv_assets.report.wording import (
+    MODEL,
+    REFERENCES,
+    PredictorName,
+    decimal,
+    hazard_ratio,
+    p_value,
+)
+from clear_hpv_assets.store.scored import read_scored
 
-
-@dataclass(frozen=True)
-class OutcomeSection:
-    target: str
-    cards: list[Scorecard]
-    within_class: dict[str, list[Scorecard]]
-    survival: list[tuple[Row, Estimate]]
-    """Each Cox model's row, and its C-index."""
-    curves: str | None
-    curves_of: PredictorName | None
+_MOST_FORESTS = 3
 
 
 class CohortPages:
@@ -46,6 +45,7 @@ class CohortPages:
         self.files = {folder / FOLDER / example.picture for example in self._examples}
         self._tiles = {tile.name for tile in self.files if tile.exists()}
         self.pictures: dict[str, Path] = {}
+        self._scored = read_scored(results.connection, self._subject.cohort, results.external)
 
     def write(self) -> str:
         """Returns the headline. The first backbone's overview, which is the index, comes last."""
@@ -74,8 +74,24 @@ class CohortPages:
         results, subject, cards = self._results, self._subject, by_backbone[backbone]
         atlas = atlases[0] if atlases else None
         featured = concept_predictors([atlas.method for atlas in atlases])
-        patients = self._patients(backbone)
-        tally = self._tally(patients[MODEL])
+        by_target = {
+            (panel.predictors["target"].iloc[0], panel.level): panel
+            for panel in panels(self._scored[self._scored["backbone"] == backbone])
+        }
+        patients = by_target["label", "patient"]
+        tally = calls.tally(by_target["label", "slide"], patients)
+        model_calls = patients.predicted[:, patients.column(*MODEL)]
+        outcomes = [
+            outcome_section(results, backbone, panel, _leading_predictor(atlas))
+            for target in results.outcomes
+            if (panel := by_target.get((target, "patient")))
+        ]
+        calibration = next(iter(results.rows("calibration", backbone=backbone)), None)
+        cautions = calls.cut_off_cautions(results, backbone, cards[0])
+        if calibration:
+            works = answer.tells_apart(cards[0], tally)
+            cautions += calls.calibration_cautions(calibration, subject.positive_name, works)
+        concepts = [entry.concept for entry in atlas.entries] if atlas else []
         headline = answer.headline(subject, cards[0], tally)
         joint = "ensemble" if results.external else "pooled"
         by_fold = results.mean_scorecards(backbone, "slide")
@@ -87,13 +103,22 @@ class CohortPages:
             headline=headline,
             tally=tally,
             model=cards[0],
-            featured=[card for card in cards if card.predictor in featured],
+            featured=[
+                (card, calls.matches(patients, card.predictor, model_calls))
+                for card in cards
+                if card.predictor in featured
+            ],
+            called=calls.matches(patients, MODEL, patients.truth),
+            calibrator=results.calibrators(backbone).get(None),
+            calibration=calibration,
+            calibration_curve=self._calibration_curve(backbone),
+            uneven=subgroups.cautions(results, backbone),
+            forests=list(self._forests(backbone, cards[0], tally)),
+            comparisons=results.comparisons(backbone),
             atlas=atlas,
             leading=answer.leading_concepts(atlas) if atlas else [],
-            references=answer.against_references(cards),
-            cautions=answer.cautions(
-                subject, cards[0], tally, [e.concept for e in atlas.entries] if atlas else []
-            ),
+            references=answer.against_references(results.comparisons(backbone), cards[0], tally),
+            cautions=cautions + answer.cautions(subject, tally, concepts),
             unfamiliar=[view for view in self._views if view.unfamiliar],
             n_pages=len(self._views),
             tables={
@@ -103,11 +128,12 @@ class CohortPages:
                 "Slides, mean of folds": by_fold,
             },
             roc=self._roc(backbone, cards, featured, patients),
-            methods=self._dots(backbone, "methods", cards, ["auc", "accuracy", "agreement"]),
+            methods=self._dots(backbone, "methods", cards, ["auc", "balanced_accuracy", "kappa"]),
             recovery=self._dots(backbone, "recovery", by_fold, ["recovery"]),
             fractions=fractions,
             elbow=self._elbow(backbone),
-            outcomes=list(self._outcomes(backbone, featured)),
+            outcomes=[(each, self._survival_curves(backbone, each)) for each in outcomes],
+            unfitted=sorted(set(results.outcomes) - {each.target for each in outcomes}),
             settings=dict(_flattened(subject.settings)),
         )
         return headline
@@ -145,7 +171,7 @@ class CohortPages:
     def _fractions(self, atlas: Atlas, grouping: str, rows: list[Row], main: bool) -> dict:
         sizes = {row["value"]: row["n_slides"] for row in rows}
         largest = sorted(sizes, key=lambda value: -sizes[value])[: charts.MOST_GROUPS]
-        values = sorted(largest, key=lambda value: (value != "positive", value))
+        values = sorted(largest, key=lambda v: (v != "positive", subgroups.place(v, 0)))
         labels = {v: f"{self._group_name(grouping, v)} (n = {sizes[v]})" for v in values}
         cells = grouped(rows, "weighting", "value")
         panels = [
@@ -165,45 +191,53 @@ class CohortPages:
             return f"{grouping}: {'yes' if positive else 'no'}"
         return value
 
-    def _patients(self, backbone: str) -> dict[PredictorName, list[Row]]:
-        """By predictor, each patient's mean score less cut-off, as the joint metrics use it."""
-        source = "(SELECT 0 AS fold, * FROM ensemble_predictions)"
-        rows = self._results.query(
-            f"""SELECT method, weighting, classifier, fold, patient_id,
-                       CASE WHEN min(label) = max(label) THEN min(label) END AS label,
-                       avg(score - cutoff ORDER BY slide_id) AS lead,
-                       count(*) AS n_slides, count_if(predicted) AS n_called
-                FROM {source if self._results.external else "predictions"}
-                JOIN slides USING (cohort, slide_id)
-                WHERE cohort = $cohort AND backbone = $backbone AND target = 'label'
-                GROUP BY ALL""",
-            backbone=backbone,
-        )
-        return {
-            PredictorName(*key): own for key, own in grouped(rows, *PredictorName._fields).items()
-        }
-
-    def _tally(self, patients: list[Row]) -> answer.Tally:
-        labels = list({row["patient_id"]: row["label"] for row in patients}.values())
-        called, slides = (sum(row[name] for row in patients) for name in ("n_called", "n_slides"))
-        return answer.Tally(labels.count(True), labels.count(False), called, slides)
-
     def _roc(
-        self,
-        backbone: str,
-        cards: list[Scorecard],
-        featured: list[PredictorName],
-        patients: dict[PredictorName, list[Row]],
+        self, backbone: str, cards: list[Scorecard], featured: list[PredictorName], patients: Panel
     ) -> str | None:
         curves = []
         shown = [card for card in cards if card.predictor in (MODEL, *featured)]
         for card in shown + [card for card in cards if card.predictor.method in REFERENCES]:
             if (auc := card.metrics["auc"].value) is not None:
-                known = [row for row in patients[card.predictor] if row["label"] is not None]
-                scores, truth = (np.array([row[c] for row in known]) for c in ("lead", "label"))
-                name = f"{card.predictor.title}, AUC {decimal(auc)}"
-                curves.append((name, charts.roc_points(scores, truth)))
+                scores = patients.ranking[:, patients.column(*card.predictor)]
+                known = np.isfinite(scores + patients.truth)
+                points = charts.roc_points(scores[known], patients.truth[known] == 1)
+                curves.append((f"{card.predictor.title}, AUC {decimal(auc)}", points))
         return self._chart(backbone, "roc", "ROC curves", charts.roc, curves) if curves else None
+
+    def _calibration_curve(self, backbone: str) -> str | None:
+        bins = [
+            (row["expected"], Estimate(row["observed"], row["ci_low"], row["ci_high"]), row["n"])
+            for row in self._results.rows("calibration_curve", backbone=backbone)
+        ]
+        draw, positive = clinical_charts.calibration, self._subject.positive_name
+        return self._chart(backbone, "calibration", None, draw, bins, positive) if bins else None
+
+    def _forests(self, backbone: str, model: Scorecard, tally: answer.Tally) -> Iterator[Row]:
+        """A long list of groups goes on in further charts."""
+        metrics, most = clinical_charts.FOREST_METRICS, clinical_charts.MOST_FOREST_ROWS
+        everyone = [model.metrics[metric] for metric in metrics]
+        title = f"{self._subject.positive_name} / {self._subject.negative_name}"
+        for grouping, groups in subgroups.by_grouping(self._results, backbone).items():
+            files = []
+            for start in range(0, min(len(groups), _MOST_FORESTS * most), most):
+                rows = [("All patients", f"{tally.positive} / {tally.negative}", everyone)] + [
+                    (
+                        row["value"],
+                        f"{row['n_positive']} / {row['n_negative']}",
+                        [
+                            Estimate(row[m], row[f"{m}_ci_low"], row[f"{m}_ci_high"])
+                            for m in metrics
+                        ],
+                    )
+                    for row in groups[start : start + most]
+                ]
+                name = f"subgroups-{file_stem(grouping)}" + f"-{start // most + 1}" * bool(start)
+                files.append(self._chart(backbone, name, None, clinical_charts.forest, rows, title))
+            yield {
+                "grouping": grouping,
+                "files": files,
+                "left_out": len(groups[len(files) * most :]),
+            }
 
     def _dots(
         self, backbone: str, name: str, cards: list[Scorecard], metrics: list[str]
@@ -225,44 +259,22 @@ class CohortPages:
         ks = sorted({row["k"] for row in rows if row["chosen"]})
         return {"ks": ks, "file": self._chart(backbone, "elbow", None, charts.elbow, curves)}
 
-    def _outcomes(self, backbone: str, featured: list[PredictorName]) -> Iterator[OutcomeSection]:
-        results, subject = self._results, self._subject
-        for target in results.outcomes:
-            place = {"backbone": backbone, "target": target}
-            by_label = grouped(results.rows("summary_by_label", level="patient", **place), "label")
-            within = {
-                name: scorecards(by_label[label], "_pooled", "_pooled")
-                for label, name in ((True, subject.positive_name), (False, subject.negative_name))
-                if label in by_label
-            }
-            cards = scorecards(
-                results.rows("summary", level="patient", **place), "_pooled", "_pooled"
-            )
-            shown = featured[0]._replace(classifier=None) if featured else None
-            curves = self._survival_curves(backbone, target, shown) if shown else None
-            survival = [
-                (row, Estimate(row["c_index"], row["ci_low"], row["ci_high"]))
-                for row in results.rows("survival", **place)
-            ]
-            yield OutcomeSection(target, cards, within, survival, curves, shown)
-
-    def _survival_curves(self, backbone: str, target: str, shown: PredictorName) -> str | None:
-        rows = self._results.query(
-            """SELECT risk_group, time, survival, at_risk FROM survival_curves
-               WHERE (cohort, backbone, method, weighting, target)
-                   = ($cohort, $backbone, $method, $weighting, $target)
-               ORDER BY risk_group, time, survival DESC""",
-            backbone=backbone,
-            method=shown.method,
-            weighting=shown.weighting,
-            target=target,
+    def _survival_curves(self, backbone: str, outcome: OutcomeSection) -> str | None:
+        if not outcome.curves:
+            return None
+        row, tests = outcome.survival[0], []
+        if row["logrank_p"] is not None:
+            tests.append(f"Log-rank {p_value(row['logrank_p'])}")
+        for kind, title in (("", "Hazard ratio"), ("adjusted_", "Adjusted for the covariates")):
+            if row[f"{kind}hazard_ratio"] is not None:
+                tests.append(f"{title} {hazard_ratio(row, kind)}")
+        name, unit = (
+            f"survival-{file_stem(outcome.target)}",
+            self._subject.time_units.get(outcome.target),
         )
-        curves = {
-            group: [(row["time"], row["survival"], row["at_risk"]) for row in own]
-            for group, own in grouped(rows, "risk_group").items()
-        }
-        name = f"survival-{file_stem(target)}"
-        return self._chart(backbone, name, None, charts.survival, curves) if curves else None
+        return self._chart(
+            backbone, name, None, clinical_charts.survival, outcome.curves, unit, tests
+        )
 
     def _chart(
         self, backbone: str, name: str, title: str | None, draw: Callable[..., None], *data: object
@@ -291,6 +303,10 @@ class CohortPages:
 
     def _overview_page(self, backbone: str) -> str:
         return "index.html" if backbone == self._subject.backbones[0] else f"index-{backbone}.html"
+
+
+def _leading_predictor(atlas: Atlas | None) -> PredictorName | None:
+    return PredictorName(atlas.method, atlas.weighting, None) if atlas else None
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -63,6 +63,7 @@ def _environment() -> Environment:
         "decimal": wording.decimal,
         "percent": wording.percent,
         "probability": wording.probability,
+        "p_value": wording.p_value,
         "signed": wording.signed,
         "counted": wording.counted,
         "slide_folder": slide_folder,

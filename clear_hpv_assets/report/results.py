@@ -8,9 +8,11 @@ from typing import Any
 import duckdb
 
 from clear_hpv_assets.concepts.settings import in_leading_order
+from clear_hpv_assets.model.calibrator import Calibrator
 from clear_hpv_assets.report.slide_view import Concept
 from clear_hpv_assets.report.subject import Subject
-from clear_hpv_assets.report.wording import METRICS, ROLES, PredictorName
+from clear_hpv_assets.report.wording import METRICS, REFERENCES, ROLES, PredictorName
+from clear_hpv_assets.store.views import fetch_rows
 
 Row = dict[str, Any]
 
@@ -43,9 +45,7 @@ class Results:
 
     def query(self, sql: str, **values: object) -> list[Row]:
         """`$cohort` is this cohort, unless `values` name another."""
-        result = self.connection.execute(sql, {"cohort": self.subject.cohort} | values)
-        names = [column[0] for column in result.description]
-        return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+        return fetch_rows(self.connection, sql, {"cohort": self.subject.cohort} | values)
 
     def rows(self, view: str, **equal: object) -> list[Row]:
         """The rows of a view whose columns have these values, sorted by all of their columns."""
@@ -79,9 +79,22 @@ class Results:
             by_method.setdefault(row.pop("method"), []).append(Concept(**row))
         return {method: by_method[method] for method in in_leading_order(by_method)}
 
-    def joint_scorecards(self, backbone: str, level: str) -> list[Scorecard]:
+    def calibrators(self, backbone: str) -> dict[int | None, Calibrator]:
+        """By fold, and the ensemble's under None. A model of the first release has none."""
+        return {
+            row["fold"]: Calibrator(**{name: row[name] for name in Calibrator.model_fields})
+            for row in self.rows("calibrators", backbone=backbone)
+        }
+
+    def comparisons(self, backbone: str, target: str = "label") -> list[Row]:
+        """`combined` comes last."""
+        rows = self.rows("comparisons", backbone=backbone, target=target)
+        order = list(REFERENCES)
+        return sorted(rows, key=lambda r: (r["method"] == "combined", order.index(r["reference"])))
+
+    def joint_scorecards(self, backbone: str, level: str, target: str = "label") -> list[Scorecard]:
         """Of all folds together: pooled, or for an external cohort their ensemble."""
-        place = {"backbone": backbone, "level": level, "target": "label"}
+        place = {"backbone": backbone, "level": level, "target": target}
         if self.external:
             return scorecards(self.rows("ensemble_metrics", **place), "", "_ci")
         return scorecards(self.rows("summary", **place), "_pooled", "_pooled")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from clear_hpv_assets.model.calibrator import Calibrator
 from clear_hpv_assets.report.results import Results, Row, grouped, predictor_of
 from clear_hpv_assets.report.slide_view import (
     UNSTABLE_BELOW,
@@ -52,10 +53,13 @@ def slide_views(results: Results) -> list[SlideView]:
         "slide_id",
     )
 
-    views = []
+    calibrators, views = results.calibrators(backbone), []
     for slide in (each for each in results.slides if each["slide_id"] in verdicts):
         slide_id = slide["slide_id"]
         model, strangeness = verdicts[slide_id][0], familiarity.get(slide_id, [{}])[0]
+        calibrator = calibrators.get(model["fold"], Calibrator())
+        probability = calibrator.probability(model["margin"])
+        own = Verdict(*MODEL, probability, calibrator.probability_cutoff, model.get("spread"))
         views.append(
             SlideView(
                 slide_id=slide_id,
@@ -64,16 +68,16 @@ def slide_views(results: Results) -> list[SlideView]:
                 positive_name=subject.positive_name,
                 negative_name=subject.negative_name,
                 n_tiles=slide["n_tiles"],
-                verdicts=tuple(
-                    Verdict(*predictor_of(row), row["score"], row["cutoff"], row.get("spread"))
-                    for row in verdicts[slide_id]
-                ),
+                verdicts=(own, *map(_verdict, verdicts[slide_id][1:])),
                 explanations=tuple(
-                    _explanation(shares[slide_id, each.method], concepts[each.method])
+                    _explanation(
+                        shares[slide_id, each.method], concepts[each.method], calibrator.slope
+                    )
                     for each in predictors
                 ),
-                margin=model["margin"],
-                bias=model["bias"],
+                margin=calibrator.log_odds(model["margin"]),
+                bias=None if model["bias"] is None else calibrator.log_odds(model["bias"]),
+                score=model["score"],
                 held_out_by=model["fold"],
                 scan=subject.scans.get((subject.cohort, slide_id)),
                 patient_id=slide["patient_id"],
@@ -83,6 +87,10 @@ def slide_views(results: Results) -> list[SlideView]:
             )
         )
     return views
+
+
+def _verdict(row: Row) -> Verdict:
+    return Verdict(*predictor_of(row), row["score"], row["cutoff"], row.get("spread"))
 
 
 def _verdict_rows(results: Results, backbone: str, predictors: list[PredictorName]) -> list[Row]:
@@ -109,11 +117,12 @@ def _share_rows(results: Results, backbone: str) -> list[Row]:
     )
 
 
-def _explanation(rows: list[Row], concepts: list[Concept]) -> Explanation:
+def _explanation(rows: list[Row], concepts: list[Concept], slope: float) -> Explanation:
     shares = []
     for row in rows:
         concept = concepts[row["concept"]]
         if row["overlap"] is not None and row["overlap"] < UNSTABLE_BELOW:
             concept = replace(concept, name=None, differs=True)
-        shares.append(Share(concept, row["of_tiles"], row["of_attention"], row["contribution"]))
+        contribution = row["contribution"] and slope * row["contribution"]
+        shares.append(Share(concept, row["of_tiles"], row["of_attention"], contribution))
     return Explanation(rows[0]["method"], tuple(shares))

@@ -111,7 +111,7 @@ class SlideView:
     negative_name: str
     n_tiles: int
     verdicts: tuple[Verdict, ...]
-    """The backbone's first, with its probability as the score."""
+    """The backbone's first, with its calibrated probability as the score."""
     explanations: tuple[Explanation, ...]
     """The first one also goes to QuPath."""
     margin: float
@@ -130,3 +130,5 @@ class SlideView:
     unfamiliar: bool = False
     notices: tuple[str, ...] = ()
     """Sentences shown above the prediction, such as that the slide was trained on."""
+    score: float | None = None
+    """The backbone's own, before calibration."""

@@ -1,10 +1,11 @@
 """What a report needs to know beyond the SQL views."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from clear_hpv_assets.model.card import Card
 from clear_hpv_assets.report.slide_view import Scan
 from clear_hpv_assets.store.layout import Layout
 
@@ -13,7 +14,7 @@ from clear_hpv_assets.store.layout import Layout
 class ModelNotes:
     """What a model file says of itself."""
 
-    limits: tuple[str, ...]
+    card: Card
     folder: Path
     """With its example tiles, if it brought any."""
 
@@ -35,3 +36,10 @@ class Subject:
     scans: Mapping[tuple[str, str], Scan]
     """By cohort and slide id, the slides that have pixels: this cohort's and `scored_by`'s."""
     model_file: ModelNotes | None = None
+    operating_point: str | None = None
+    """What the cut-off was chosen for, in words."""
+    folds_by_site: bool = False
+    time_units: Mapping[str, str | None] = field(default_factory=dict)
+    """By outcome."""
+    covariates: Mapping[str, int] = field(default_factory=dict)
+    """For each, how many patients lack it."""

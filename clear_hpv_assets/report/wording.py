@@ -1,7 +1,8 @@
 """How numbers, methods and predictors are written. What is undefined shows as a dash."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 UNDEFINED = "\N{EN DASH}"
 METHODS = {
@@ -28,13 +29,16 @@ EXAMPLES = {
 }
 METRICS = {
     "auc": "AUC",
-    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
     "recall": "Sensitivity",
     "specificity": "Specificity",
-    "precision": "Precision",
+    "precision": "PPV",
+    "npv": "NPV",
+    "kappa": "Kappa",
+    "accuracy": "Accuracy",
     "f1": "F1",
-    "recovery": "Recovery",
     "agreement": "Agreement",
+    "recovery": "Recovery",
 }
 
 
@@ -65,6 +69,7 @@ FAITHFUL = PredictorName("evidence_h", "attention", "distilled")
 REFERENCES = {
     "mean_vector": "a plain regression on each slide's mean embedding",
     "site": "knowing only the hospital",
+    "covariates": "the covariates alone",
 }
 ROLES = {
     MODEL: "The model",
@@ -73,6 +78,8 @@ ROLES = {
     FAITHFUL: "Faithful concepts",
     PredictorName("mean_vector", None, None): "Reference: mean embedding",
     PredictorName("site", None, None): "Reference: site alone",
+    PredictorName("covariates", None, None): "Reference: covariates",
+    PredictorName("combined", None, None): "With covariates",
 }
 
 
@@ -89,6 +96,16 @@ def decimal(value: float | None, places: int = 2) -> str:
 
 def signed(value: float | None) -> str:
     return ("+" if value is not None and round(value, 2) > 0 else "") + decimal(value)
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"
+
+
+def hazard_ratio(row: Mapping[str, Any], kind: str = "") -> str:
+    """From a row of `survival`. The `kind` may be `adjusted_`."""
+    value, low, high = (row[f"{kind}hazard_ratio{end}"] for end in ("", "_low", "_high"))
+    return UNDEFINED if value is None else f"{decimal(value)} ({decimal(low)} to {decimal(high)})"
 
 
 def probability(value: float) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from clear_hpv_assets.engine.plan import Plan, Unit
 from clear_hpv_assets.engine.runtime import Runtime, Task
 from clear_hpv_assets.explainer import (
     HAZARDS_FILE,
+    PREDICTORS_FILE,
     Inputs,
     Predictor,
     load_inputs,
@@ -29,6 +29,7 @@ from clear_hpv_assets.store.schemas import PREDICTIONS, SURVIVAL_RISKS
 from clear_hpv_assets.store.tables import Row, write_rows
 
 _AS_IT_IS = LinearClassifier(np.ones(1), bias=0.0, cutoff=0.5)
+_REFERENCES = ("mean_vector", "site")
 
 
 def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
@@ -43,20 +44,23 @@ def _predict(plan: Plan, unit: Unit) -> None:
         if plan.scoring_model:
             fitted = plan.scoring_model.folder(graph.PREDICTIONS, unit)
             predictors = load_predictors(fitted)
+            # The first release kept patients' follow-up instead, which cannot travel.
+            has_hazards = (fitted / HAZARDS_FILE).exists()
+            hazards = load_predictors(fitted, HAZARDS_FILE) if has_hazards else []
         else:
             training = load_inputs(plan.folder(graph.CENTROIDS, unit))
             entries = [slide.entry for slide in plan.training_side(unit.fold)]
-            predictors = list(_fit(training, entries))
-            fitted = folder
-            save_predictors(fitted, predictors)
-            save_predictors(fitted, _fit_hazards(training, entries), HAZARDS_FILE)
-            # Sites mean nothing in another cohort, so this predictor is not saved.
-            if len(sites := sorted({entry.site for entry in entries if entry.site})) > 1:
-                model = fit_logistic(
-                    _one_hot(entries, sites), _labels(entries), [e.patient_id for e in entries]
-                )
-                predictors.append(Predictor("site", None, "logistic", "label", model))
-                held_out["site"] = _one_hot(tested, sites)
+            sites = sorted({entry.site for entry in entries if entry.site})
+            # Of sites that it has never seen, as under `folds_by_site`, the site can say nothing.
+            if len(sites) > 1 and any(entry.site in sites for entry in tested):
+                training["site"], held_out["site"] = (_one_hot(e, sites) for e in (entries, tested))
+            predictors, hazards = (
+                list(_fit(training, entries)),
+                list(_fit_hazards(training, entries)),
+            )
+            # Sites mean nothing in another cohort, so their predictors are not saved.
+            for name, own in {PREDICTORS_FILE: predictors, HAZARDS_FILE: hazards}.items():
+                save_predictors(folder, (each for each in own if each.method != "site"), name)
         slides = [
             unit.keys | {"slide_id": entry.slide_id, "margin": float(margin), "bias": float(bias)}
             for entry, margin, bias in zip(
@@ -69,15 +73,14 @@ def _predict(plan: Plan, unit: Unit) -> None:
             for slide, verdict in zip(slides, predictor.rows(held_out), strict=True)
         )
         write_rows(folder, PREDICTIONS, rows)
-        write_rows(folder, SURVIVAL_RISKS, _risks(fitted, held_out, slides))
+        write_rows(folder, SURVIVAL_RISKS, _risks(hazards, held_out, slides))
 
 
 def _fit(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
     labels = _labels(entries)
     yield Predictor("backbone", None, None, "label", _AS_IT_IS)
     yield from _fit_to_fractions(inputs, "label", labels, inputs["margin"])
-    mean_vector = fit_logistic(inputs["mean_vector"], labels, [e.patient_id for e in entries])
-    yield Predictor("mean_vector", None, "logistic", "label", mean_vector)
+    yield from _fit_references(inputs, "label", labels, entries)
 
     for target in entries[0].outcomes:
         known = [i for i, entry in enumerate(entries) if entry.outcomes[target] is not None]
@@ -87,6 +90,15 @@ def _fit(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
             reference = fit_probability_reference(own["backbone"][:, 0], truth)
             yield Predictor("backbone", None, None, target, reference)
             yield from _fit_to_fractions(own, target, truth, None)
+            yield from _fit_references(own, target, truth, [entries[i] for i in known])
+
+
+def _fit_references(
+    inputs: Inputs, target: str, truth: np.ndarray, entries: list[Entry]
+) -> Iterator[Predictor]:
+    patients = [entry.patient_id for entry in entries]
+    for name in (name for name in _REFERENCES if name in inputs):
+        yield Predictor(name, None, "logistic", target, fit_logistic(inputs[name], truth, patients))
 
 
 def _fit_to_fractions(
@@ -111,7 +123,8 @@ def _one_hot(entries: list[Entry], sites: list[str]) -> np.ndarray:
 
 def _fit_hazards(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
     for target in entries[0].times:
-        from clear_hpv_assets.evaluation.survival import fit_cox  # statsmodels is slow to load.
+        # statsmodels is slow to load.
+        from clear_hpv_assets.evaluation.survival import fit_cox, fit_cox_on_components
 
         time = np.array([entry.times[target] for entry in entries], float)
         event = np.array([entry.outcomes[target] for entry in entries], float)
@@ -121,11 +134,12 @@ def _fit_hazards(inputs: Inputs, entries: list[Entry]) -> Iterator[Predictor]:
                 cox := fit_cox(inputs[name], time, event, patients)
             ):
                 yield Predictor(method, weighting, "cox", target, LinearClassifier(*cox, 0.0))
+        for name, fit in zip(_REFERENCES, (fit_cox_on_components, fit_cox), strict=True):
+            if name in inputs and (cox := fit(inputs[name], time, event, patients)):
+                yield Predictor(name, None, "cox", target, LinearClassifier(*cox, 0.0))
 
 
-def _risks(fitted: Path, held_out: Inputs, slides: list[Row]) -> Iterator[Row]:
-    # A model that the first release trained kept patients' follow-up instead, which cannot travel.
-    hazards = load_predictors(fitted, HAZARDS_FILE) if (fitted / HAZARDS_FILE).exists() else []
+def _risks(hazards: list[Predictor], held_out: Inputs, slides: list[Row]) -> Iterator[Row]:
     for predictor in hazards:
         for slide, row in zip(slides, predictor.rows(held_out), strict=True):
             yield slide | row | {"risk": row["score"], "high_risk": row["predicted"]}

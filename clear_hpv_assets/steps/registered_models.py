@@ -31,6 +31,7 @@ from clear_hpv_assets.engine.runtime import Runtime
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.explainer import CONCEPTS_FILE, PREDICTORS_FILE, WEIGHTS_FILE
 from clear_hpv_assets.mil.settings import backbone_names
+from clear_hpv_assets.model.calibrator import Calibrator
 from clear_hpv_assets.model.file import SUFFIX
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.settings import Settings
@@ -39,6 +40,7 @@ from clear_hpv_assets.store.files import delete
 from clear_hpv_assets.store.fingerprints import digest, fingerprint
 from clear_hpv_assets.store.registry import artifact_location, open_registry, server_uri
 from clear_hpv_assets.store.schemas import (
+    CALIBRATORS,
     ENSEMBLE_MODELS,
     LOSSES,
     METRIC_DESCRIPTIONS,
@@ -153,6 +155,9 @@ def _mark_current(client: MlflowClient, cohort: str, rows: list[Row]) -> None:
 def _fold(plan: Plan, unit: Unit, metrics: list[Row]) -> _Contents:
     alignments = alignments_of(plan, unit.backbone)
     aligned_ids = {method: each.aligned_ids[unit.fold] for method, each in alignments.items()}
+    rows = read_rows(plan.folder(graph.CALIBRATION), CALIBRATORS)
+    own = next(row for row in rows if unit.keys.items() <= row.items())
+    calibrator = {name: own[name] for name in Calibrator.model_fields}
     return _Contents(
         _title(plan, unit),
         f"{unit}, trained on {plan.cohort.name}.",
@@ -163,7 +168,7 @@ def _fold(plan: Plan, unit: Unit, metrics: list[Row]) -> _Contents:
             plan.folder(graph.CENTROIDS, unit) / CONCEPTS_FILE,
             plan.folder(graph.PREDICTIONS, unit) / PREDICTORS_FILE,
         ],
-        {"aligned_ids.json": aligned_ids},
+        {"aligned_ids.json": aligned_ids, "calibrator.json": calibrator},
         list(_metrics(plan, unit, metrics)),
         list(_settings(plan, unit)),
     )

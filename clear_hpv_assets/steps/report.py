@@ -1,7 +1,6 @@
 """The `report` step."""
 
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 from clear_hpv_assets.engine import graph
@@ -11,6 +10,7 @@ from clear_hpv_assets.engine.publishing import is_published
 from clear_hpv_assets.engine.runtime import Runtime, Task
 from clear_hpv_assets.engine.slide import MASK_FILE, OVERVIEW_FILE, EmbeddedSlide
 from clear_hpv_assets.engine.status import data_version, scans_stamp, with_training
+from clear_hpv_assets.engine.versions import recorded_versions
 from clear_hpv_assets.report.build import draw_slides, finish_report, plan_report
 from clear_hpv_assets.report.slide_view import Scan
 from clear_hpv_assets.report.subject import ModelNotes, Subject
@@ -18,8 +18,6 @@ from clear_hpv_assets.slides.opening import SlideInfo
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.outputs import changed_files
 from clear_hpv_assets.store.views import connect
-
-_LIBRARIES = ("clear-hpv", "torch", "timm", "scikit-learn", "openslide-python", "dagster", "duckdb")
 
 
 def run(runtime: Runtime, plan: Plan) -> int:
@@ -78,12 +76,16 @@ def report_subject(plan: Plan) -> Subject:
         layout=plan.layout,
         cohort=cohort.name,
         scored_by=cohort.scored_by,
-        model_file=ModelNotes(file.card.limits, file.root) if (file := plan.imported) else None,
+        model_file=ModelNotes(file.card, file.root) if (file := plan.imported) else None,
+        operating_point=_operating_point(plan),
+        folds_by_site=cohort.folds_by_site,
+        time_units={name: outcome.time_unit for name, outcome in cohort.outcomes.items()},
+        covariates={name: _n_missing(plan, name) for name in cohort.covariates},
         positive_name=names[0],
         negative_name=names[1],
         backbones=cohort.backbones,
         settings=settings,
-        versions={library: version(library) for library in _LIBRARIES},
+        versions=recorded_versions(plan.folder(graph.METRICS)),
         fingerprint=plan.folder(graph.METRICS).name,
         scans={
             (each.cohort.name, slide.id): scan
@@ -92,6 +94,18 @@ def report_subject(plan: Plan) -> Subject:
             if (scan := scan_of(slide))
         },
     )
+
+
+def _operating_point(plan: Plan) -> str | None:
+    if plan.imported:
+        return plan.imported.card.operating_point
+    point = (plan.training_cohort or plan).cohort.operating_point
+    return str(point) if point else None
+
+
+def _n_missing(plan: Plan, covariate: str) -> int:
+    entries = (slide.entry for slide in plan.embedded.values())
+    return len({entry.patient_id for entry in entries if entry.covariates[covariate] is None})
 
 
 def scan_of(slide: EmbeddedSlide) -> Scan | None:

@@ -21,7 +21,8 @@ class EnsemblePrediction(PythonModel):
 
     def load_context(self, context: PythonModelContext) -> None:
         file = Path(context.artifacts["export"], "model.clearhpv")
-        self.model = load_ensemble(file, *read_model_file(file))
+        card, parts = read_model_file(file)
+        self.model, self.calibrator = load_ensemble(file, card, parts), card.calibrator
 
     def predict(
         self, context: PythonModelContext, model_input: np.ndarray, params: Any = None
@@ -31,7 +32,7 @@ class EnsemblePrediction(PythonModel):
             if own := found.explained.assignments.get(row["method"]):
                 row["fractions"] = own.fractions[row["weighting"]].tolist()
                 row["contributions"] = found.explained.contributions[row["method"]].tolist()
-        return pd.DataFrame(found.verdicts)
+        return pd.DataFrame(map(self.calibrator.applied_to, found.verdicts))
 
 
 mlflow.models.set_model(EnsemblePrediction())

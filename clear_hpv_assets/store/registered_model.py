@@ -10,6 +10,7 @@ import pandas as pd
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from clear_hpv_assets.explainer import FoldModel, load_predictors, stack_inputs
+from clear_hpv_assets.model.calibrator import Calibrator
 from clear_hpv_assets.model.frames import bag_and_cells
 
 
@@ -25,6 +26,7 @@ class ExplainedPrediction(PythonModel):
         self.model = FoldModel.load(folder, folder)
         self.predictors = load_predictors(folder)
         self.aligned_ids = json.loads((folder / "aligned_ids.json").read_text())
+        self.calibrator = Calibrator.model_validate_json((folder / "calibrator.json").read_text())
 
     def predict(
         self, context: PythonModelContext, model_input: np.ndarray, params: Any = None
@@ -38,7 +40,7 @@ class ExplainedPrediction(PythonModel):
                 order = np.argsort(self.aligned_ids[predictor.method])
                 row["fractions"] = found.fractions[str(predictor.weighting)][order].tolist()
                 row["contributions"] = explained.contributions[predictor.method][order].tolist()
-            rows.append(row)
+            rows.append(self.calibrator.applied_to(row))
         return pd.DataFrame(rows)
 
 

@@ -9,6 +9,9 @@ class Column:
     name: str
     type: str
     description: str
+    calibrated: str | None = None
+    """SQL for what the view shows, from the stored row `t` and its row `c` of `calibrators`."""
+    is_stored: bool = True
 
 
 class Kind(Enum):
@@ -35,7 +38,9 @@ class Table:
     @property
     def stored_columns(self) -> tuple[Column, ...]:
         from_the_view = "slide_id" if self.kind is Kind.PER_SLIDE else None
-        return tuple(column for column in self.columns if column.name != from_the_view)
+        return tuple(
+            column for column in self.columns if column.is_stored and column.name != from_the_view
+        )
 
 
 def _text(name: str, description: str) -> Column:
@@ -54,6 +59,10 @@ def _flag(name: str, description: str) -> Column:
     return Column(name, "BOOLEAN", description)
 
 
+def _computed(name: str, description: str, sql: str) -> Column:
+    return Column(name, "DOUBLE", description, sql, is_stored=False)
+
+
 _SLIDE = _text("slide_id", "the file's name without its extension")
 _PATIENT = _text("patient_id", "the patient")
 _TILE = _integer("tile", "the tile's number in its slide, from 0")
@@ -66,14 +75,27 @@ _TARGET = _text("target", "`label`, or an outcome's name")
 _LEVEL = _text("level", "`slide` or `patient`")
 _COUNT = _integer("n", "slides or patients scored")
 _LABEL = _flag("label", "true if positive; NULL if unknown")
-_PREDICTED = _flag("predicted", "score > cutoff")
+_IS_MODEL = "t.method = 'backbone' AND t.target = 'label'"
+# `distilled` imitates the backbone's margin, so its cut-off follows the backbone's.
+_CUTOFF = f"""coalesce(CASE WHEN {_IS_MODEL} THEN c.cutoff
+    WHEN t.classifier = 'distilled' THEN ln(c.cutoff / (1 - c.cutoff)) END, t.cutoff)"""
+_PREDICTED = Column(
+    "predicted",
+    "BOOLEAN",
+    "score > cutoff",
+    f"if(c.cutoff IS NULL, t.predicted, t.score > {_CUTOFF})",
+)
 _INTERVAL = (
-    _number("ci_low", "95% interval, from resampled patients"),
+    _number("ci_low", "95% interval, over patients"),
     _number("ci_high", "upper end of that interval"),
 )
 _PREDICTOR = (
     _BACKBONE,
-    _text("method", "a concept method, `backbone`, or the references `mean_vector` and `site`"),
+    _text(
+        "method",
+        "a concept method, `backbone`, `combined` (the model with the covariates), or the "
+        "references `mean_vector`, `site` and `covariates`",
+    ),
     _text("weighting", "`plain` or `attention`; NULL where there are no fractions"),
     _text("classifier", "`rule`, `logistic` or `distilled`; NULL for the backbone"),
     _TARGET,
@@ -89,6 +111,9 @@ METRIC_DESCRIPTIONS = {
     "f1": "harmonic mean of precision and recall",
     "recovery": "1 / (1 + distance from the backbone's six metrics)",
     "agreement": "share on which it makes the backbone's call",
+    "kappa": "Cohen's kappa of that agreement: 0 is chance",
+    "balanced_accuracy": "mean of sensitivity and specificity",
+    "npv": "share of predicted negatives that are negative",
 }
 
 
@@ -110,8 +135,8 @@ _SUMMARY = (
         sd="standard deviation over folds",
         ci_low="95% interval of the mean",
         ci_high="upper end of that interval",
-        pooled="over all held-out slides at once, each score minus its fold's cut-off",
-        pooled_low="95% interval of the pooled value, from resampled patients",
+        pooled="over all folds' held-out cases at once",
+        pooled_low="95% interval of the pooled value, over patients",
         pooled_high="upper end of that interval",
     ),
 )
@@ -313,9 +338,14 @@ FRACTIONS = Table(
         _number("fraction", "share of the slide's tiles, or of its attention; sums to 1"),
         _number(
             "contribution",
-            "its part of the slide's log-odds, under either weighting",
+            "its part of the slide's margin, under either weighting",
         ),
-        _number("margin_without", "the slide's log-odds when the concept's tiles are left out"),
+        _number("margin_without", "the slide's margin when the concept's tiles are left out"),
+        _computed(
+            "calibrated_contribution",
+            "its part of the log-odds of `probability`, as the pages show it",
+            "c.slope * t.contribution",
+        ),
     ),
     Kind.ALIGNED,
 )
@@ -338,11 +368,111 @@ PREDICTIONS = Table(
         _FOLD,
         *_PREDICTOR,
         _SLIDE,
-        _number("score", "higher is more positive; the backbone's is its probability"),
+        _number(
+            "score", "higher is more positive; the backbone's is its own, uncalibrated probability"
+        ),
         _PREDICTED,
-        _number("cutoff", "fitted on the training set, or fixed by the classifier"),
+        Column("cutoff", "DOUBLE", "of the score; chosen without the slide's own fold", _CUTOFF),
         _number("margin", "the backbone's positive logit minus its negative one"),
         _number("bias", "margin minus the sum of the contributions; NULL for `transmil`"),
+        _computed(
+            "probability",
+            "the calibrated one, as the pages show it; only for the backbone on the label",
+            f"if({_IS_MODEL}, 1 / (1 + exp(-c.slope * t.margin - c.intercept)), NULL)",
+        ),
+        _computed(
+            "calibrated_bias",
+            "its log-odds minus the sum of the calibrated contributions",
+            "c.slope * t.bias + c.intercept",
+        ),
+    ),
+)
+CALIBRATORS = Table(
+    "calibrators",
+    "How margins become probabilities and calls. A fold's is fitted on the other folds' patients.",
+    (
+        _BACKBONE,
+        _FOLD,
+        _number("slope", "the log-odds of `probability` is slope * margin + intercept"),
+        _number("intercept", "see `slope`. The row without a fold is the ensemble's."),
+        _number("cutoff", "of the backbone's score"),
+    ),
+    of_model=True,
+)
+_EXPECTED = (
+    _integer("n", "patients"),
+    _number("expected", "their mean probability"),
+    _number("observed", "the share of them who are positive"),
+)
+CALIBRATION = Table(
+    "calibration",
+    "How true `probability` is, by patient. For an external cohort it is the ensemble's.",
+    (
+        _BACKBONE,
+        _number("slope", "1 is right, and less means too sure; NULL if the classes do not overlap"),
+        _number("intercept", "at a slope of 1; 0 is right, and less means too high"),
+        _number("brier", "mean squared error"),
+        _number("brier_of_prevalence", "the same for giving every patient the share observed"),
+        _number("slope_low", "95% interval of the slope"),
+        _number("slope_high", "upper end of that interval"),
+        *_EXPECTED,
+    ),
+)
+CALIBRATION_CURVE = Table(
+    "calibration_curve",
+    "Patients by their range of `probability`.",
+    (
+        _BACKBONE,
+        _number("low", "where the range starts"),
+        _number("high", "where it ends"),
+        *_EXPECTED,
+        *_INTERVAL,
+    ),
+)
+COMPARISONS = Table(
+    "comparisons",
+    "Pooled AUCs by patient against each reference's, paired. `combined` against `covariates` is "
+    "what the slides add to them.",
+    (
+        _BACKBONE,
+        _TARGET,
+        _text("reference", "`mean_vector`, `site` or `covariates`"),
+        _number("difference", "`own_auc` minus `reference_auc`"),
+        *_INTERVAL,
+        _number("p", "two-sided"),
+        _METHOD,
+        _number("own_auc", "that of `method`: `backbone`, `combined`, or for an outcome concepts"),
+        _number("reference_auc", "on the same patients"),
+    ),
+)
+_OWN_METRICS = [m for m in METRIC_DESCRIPTIONS if m not in ("recovery", "agreement", "kappa")]
+SUBGROUP_METRICS = Table(
+    "subgroup_metrics",
+    "The backbone's pooled metrics by patient, within each site and each group of `group_by`.",
+    (
+        _BACKBONE,
+        _text("grouping", "`site`, or a column in `group_by`"),
+        _text("value", "the group; `(missing)` for patients without a value"),
+        _integer("n", "patients with a label"),
+        _integer("n_positive", "the positive ones"),
+        _integer("n_negative", "the negative ones"),
+        *(
+            column
+            for column in _METRICS
+            + _per_metric(
+                ci_low="95% interval, over patients", ci_high="upper end of that interval"
+            )
+            if column.name.partition("_ci_")[0] in _OWN_METRICS
+        ),
+        *(
+            _integer(f"n_{c}_elsewhere", "among all other patients")
+            for c in ("positive", "negative")
+        ),
+        *(
+            _number(f"{metric}_elsewhere", "among all other patients")
+            for metric in ("auc", "recall", "specificity")
+        ),
+        _number("p", "that it differs from those in one of the three, corrected for all groups"),
     ),
 )
 METRICS = Table(
@@ -379,9 +509,9 @@ ENSEMBLE_PREDICTIONS = Table(
         _SLIDE,
         _number("score", "mean of score minus cut-off; probabilities are averaged as log-odds"),
         _number("spread", "standard deviation over folds"),
-        _number("cutoff", "0, or 0.5 for the backbone's probability"),
+        Column("cutoff", "DOUBLE", "0, or the backbone's own for it and `distilled`", _CUTOFF),
         _PREDICTED,
-        *PREDICTIONS.columns[-2:],
+        *PREDICTIONS.columns[-4:],
     ),
 )
 ENSEMBLE_FRACTIONS = Table(
@@ -407,14 +537,12 @@ ENSEMBLE_METRICS = Table(
         _LEVEL,
         _COUNT,
         *_METRICS,
-        *_per_metric(
-            ci_low="95% interval, from resampled patients", ci_high="upper end of that interval"
-        ),
+        *_per_metric(ci_low="95% interval, over patients", ci_high="upper end of that interval"),
     ),
 )
 SURVIVAL_RISKS = Table(
     "survival_risks",
-    "Each held-out slide's risk under a Cox model on the fractions.",
+    "Each held-out slide's risk under a Cox model on the fractions, or on a reference.",
     (
         _FOLD,
         *_RISK_MODEL,
@@ -433,6 +561,12 @@ SURVIVAL = Table(
         _number("c_index", "Harrell's concordance"),
         _number("c_index_sd", "standard deviation over folds"),
         *_INTERVAL,
+        _number("logrank_p", "of the high-risk against the low-risk group"),
+        *(
+            _number(f"{kind}hazard_ratio{end}", text)
+            for kind, what in [("", "of those groups"), ("adjusted_", "with the covariates")]
+            for end, text in [("", what), ("_low", "95% interval"), ("_high", "its upper end")]
+        ),
     ),
 )
 SURVIVAL_CURVES = Table(

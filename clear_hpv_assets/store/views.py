@@ -1,14 +1,15 @@
 """The SQL views over the published Parquet files."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import Publication, visible_publications
-from clear_hpv_assets.store.schemas import FOLD_CONCEPTS, TABLES, Column, Kind, Table
+from clear_hpv_assets.store.schemas import CALIBRATORS, FOLD_CONCEPTS, TABLES, Column, Kind, Table
 
 
 def connect(
@@ -49,6 +50,14 @@ def view_definitions(
     return "\n".join(statements)
 
 
+def fetch_rows(
+    connection: duckdb.DuckDBPyConnection, sql: str, values: object
+) -> list[dict[str, Any]]:
+    result = connection.execute(sql, values)
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
 def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
@@ -74,14 +83,19 @@ def _rows(
         return f"{_columns(table, slide_id='i.slide_id')} FROM {source} t {join}"
     if not files[table]:
         return None
-    source = _read(table, files[table])
+    source, joined = f"{_read(table, files[table])} t", {}
     if table.kind is Kind.ALIGNED:
-        join = (
-            f"JOIN {_read(FOLD_CONCEPTS, files[FOLD_CONCEPTS])} a ON t.fold = a.fold "
+        joined["concept"] = "a.concept"
+        source += (
+            f" JOIN {_read(FOLD_CONCEPTS, files[FOLD_CONCEPTS])} a ON t.fold = a.fold "
             "AND t.backbone = a.backbone AND t.method = a.method AND t.concept = a.local_concept"
         )
-        return f"{_columns(table, concept='a.concept')} FROM {source} t {join}"
-    return f"{'*' if table.kind is Kind.OPEN else _columns(table)} FROM {source} t"
+    if calibrated := {each.name: each.calibrated for each in table.columns if each.calibrated}:
+        joined |= calibrated
+        fold = "= t.fold" if table.columns[0].name == "fold" else "IS NULL"
+        calibrators = f"FROM {_read(CALIBRATORS, files[CALIBRATORS])}"
+        source += f" LEFT JOIN ({calibrators}) c ON c.backbone = t.backbone AND c.fold {fold}"
+    return f"{'*' if table.kind is Kind.OPEN else _columns(table, **joined)} FROM {source}"
 
 
 def _columns(table: Table, **joined: str) -> str:
@@ -92,10 +106,12 @@ def _no_rows(columns: Iterable[Column]) -> str:
     return ", ".join(f'NULL::{c.type} AS "{c.name}"' for c in columns) + " WHERE false"
 
 
-def _read(table: Table, paths: Iterable[Path], *options: str) -> str:
+def _read(table: Table, paths: Collection[Path], *options: str) -> str:
     """A column that an earlier version did not write is NULL."""
-    source = _parquet(paths, "union_by_name = true", *options)
-    return f"(SELECT {_no_rows(table.stored_columns)} UNION ALL BY NAME FROM {source})"
+    empty = f"SELECT {_no_rows(table.stored_columns)}"
+    if not paths:
+        return f"({empty})"
+    return f"({empty} UNION ALL BY NAME FROM {_parquet(paths, 'union_by_name = true', *options)})"
 
 
 def _read_lazily(table: Table, paths: Iterable[Path], *options: str) -> str:

@@ -7,7 +7,8 @@ import shapely
 from PIL import Image
 from sklearn.metrics import roc_curve
 
-from clear_hpv_assets.report.charts import censoring_rows, roc_points
+from clear_hpv_assets.report.charts import roc_points
+from clear_hpv_assets.report.clinical_charts import censoring_rows, numbers_at_risk
 from clear_hpv_assets.report.colours import attention_colours, concept_rgb
 from clear_hpv_assets.report.frames import Frame
 from clear_hpv_assets.report.maps import Canvas
@@ -186,3 +187,9 @@ def test_censoring_is_marked_also_at_the_time_of_an_event():
     # Of six: an event; an event and a censoring; a censoring; an event; an event.
     surviving = np.cumprod([1, 5 / 6, 4 / 5, 1, 1 / 2, 0])
     assert censoring_rows(surviving, np.array([6, 6, 5, 3, 2, 1])).tolist() == [2, 3]
+
+
+def test_the_numbers_at_risk_count_those_followed_until_then():
+    # Six patients leave at 2, 5, 5, 9, 10 and 14.
+    time, at_risk = np.array([0, 2, 5, 9, 10, 14]), np.array([6, 6, 5, 3, 2, 1])
+    assert numbers_at_risk(time, at_risk, [0, 3, 5, 10, 12, 15]) == [6, 5, 5, 2, 1, 0]

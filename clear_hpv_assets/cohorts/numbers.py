@@ -1,0 +1,72 @@
+"""Numbers in a table, written with a decimal point or a decimal comma."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from clear_hpv_assets.cohorts.table import Row, Sheet
+from clear_hpv_assets.cohorts.values import is_missing
+from clear_hpv_assets.errors import UserError
+
+_PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([.,'\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
+
+
+def read_times(table: Sheet, column: int, rows: Sequence[Row]) -> dict[str, float]:
+    """The number in each of the rows' cells that is not missing, by the cell's text."""
+    times = read_numbers(table, column, rows)
+    for row in rows:
+        if is_filled(row[column]) and not times.get(row[column], -1) >= 0:
+            raise UserError(
+                f"{stated(table, column, row)}, which is no time. Write a number from 0 up, or "
+                "nothing."
+            )
+    return times
+
+
+def read_numbers(table: Sheet, column: int, rows: Sequence[Row]) -> dict[str, float]:
+    """The same for the cells that hold a number. Others are passed over."""
+    marks = _decimal_marks(table, column)
+    numbers = {}
+    for row in rows:
+        cell = row[column]
+        if _is_ambiguous(cell) and marks != {cell[-4]}:
+            raise UserError(
+                f"{stated(table, column, row)}, where {cell[-4]!r} could mark thousands or "
+                "decimals. Write numbers with no thousands separator, and with other than three "
+                "decimals."
+            )
+        if math.isfinite(number := _number(cell)):
+            numbers[cell] = number
+    return numbers
+
+
+def is_filled(cell: str) -> bool:
+    return not is_missing(cell) and cell != "-"
+
+
+def stated(table: Sheet, column: int, row: Row) -> str:
+    return f"{table.path}, row {row.number}: {table.header[column]!r} is {row[column]!r}"
+
+
+def _is_ambiguous(cell: str) -> bool:
+    return bool(_PLAIN.fullmatch(cell) and _GROUPED.fullmatch(cell))
+
+
+def _decimal_marks(table: Sheet, column: int) -> set[str]:
+    """The marks that the column's unambiguous numbers use."""
+    cells = (row[column] for row in table.rows)
+    clear = (cell for cell in cells if not _is_ambiguous(cell) and math.isfinite(_number(cell)))
+    marks = {mark for cell in clear for mark in ".," if mark in _ungrouped(cell)}
+    # Where a point groups thousands, programs do not put commas between cells.
+    return marks or ({"."} if table.delimiter in (",", None) else set())
+
+
+def _ungrouped(cell: str) -> str:
+    groups = _GROUPED.fullmatch(cell)
+    return cell.replace(groups[1], "") if groups and not _is_ambiguous(cell) else cell
+
+
+def _number(cell: str) -> float:
+    plain = _ungrouped(cell.replace("\N{MINUS SIGN}", "-"))
+    return float(plain.replace(",", ".")) if _PLAIN.fullmatch(plain) else math.nan

@@ -1,0 +1,1 @@
+"""What a paper on a cohort needs: its tables, its flow of patients and its methods."""

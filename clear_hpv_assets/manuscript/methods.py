@@ -1,0 +1,139 @@
+"""A methods text, from the settings and versions that ran."""
+
+from collections.abc import Iterator
+
+from clear_hpv_assets.engine.plan import Plan
+from clear_hpv_assets.report.results import Results
+from clear_hpv_assets.report.wording import counted
+
+_BACKBONES = {
+    "additive": "an additive attention multiple-instance learning (MIL) model, whose log-odds is "
+    "the attention-weighted mean of its tiles' own",
+    "clam": "multi-branch CLAM",
+    "clam_sb": "single-branch CLAM",
+    "abmil": "gated attention multiple-instance learning (MIL)",
+    "mhmil": "multi-head attention multiple-instance learning (MIL)",
+    "transmil": "TransMIL",
+}
+_METHODS = {
+    "atlas": "k-means, once for the training cohort, on each tile's embedding and on the log-odds "
+    "that it got from the fold which held its slide out",
+    "aw_h": "attention-weighted k-means on the model's hidden vectors, within each training set",
+    "raw_h": "k-means on the model's hidden vectors, within each training set",
+    "evidence_h": "attention-weighted k-means on the model's hidden vectors and each tile's own "
+    "log-odds, within each training set",
+}
+_REFERENCES = {
+    "mean_vector": "each slide's mean embedding",
+    "site": "the hospital alone",
+    "covariates": "the covariates",
+}
+_PAPER = (
+    "Qin, Liu-Swetz, Tan and Wang, CLEAR-HPV: Interpretable Concept Discovery for HPV-Associated "
+    "Morphology in Whole-Slide Histology"
+)
+
+
+def methods_text(plan: Plan, results: Results) -> str:
+    paragraphs = [_data(plan, results), _model(plan, results), _statistics(plan, results)]
+    return "\n\n".join(" ".join(sentences) for sentences in paragraphs) + "\n"
+
+
+def _data(plan: Plan, results: Results) -> Iterator[str]:
+    subject, tiles, encoder = results.subject, plan.cohort.tiles, plan.snapshot.encoder
+    slides = plan.pick(plan.first_tested)
+    patients = {slide.entry.patient_id: slide.entry.label for slide in slides}
+    positive, negative = (list(patients.values()).count(side) for side in (True, False))
+    classes = f" ({positive} {subject.positive_name}, {negative} {subject.negative_name})"
+    yield (
+        f"We analysed {counted(len(slides), 'slide')} of {counted(len(patients), 'patient')}"
+        f"{classes if positive or negative else ''}."
+    )
+    width, n_tiles = slides[0].bag.width, sum(slide.bag.n_tiles for slide in slides)
+    if encoder is None:
+        yield (
+            f"Their {n_tiles:,} tile embeddings, of {width} values each, were computed with other "
+            "software [name it, its encoder and its tile size]."
+        )
+        return
+    scale = (
+        "the scan's own resolution" if tiles.mpp == "native" else f"{tiles.mpp} microns per pixel"
+    )
+    yield (
+        f"Tissue was cut into tiles of {tiles.size_px} pixels at {scale}, and those with at least "
+        f"{tiles.min_tissue:.0%} tissue were kept."
+    )
+    dropped = ["pen ink"] * tiles.drop_ink + ["blur"] * bool(tiles.min_focus)
+    if dropped:
+        yield f"Tiles with {' or '.join(dropped)} were removed automatically."
+    yield f"The frozen encoder {encoder.name} turned each of {n_tiles:,} tiles into {width} values."
+
+
+def _model(plan: Plan, results: Results) -> Iterator[str]:
+    cohort, n_folds = plan.cohort, len(plan.folds)
+    backbone, *others = cohort.backbones
+    yield f"Slides were classified by {_BACKBONES.get(backbone, backbone)}."
+    if others:
+        yield f"We also trained {'; '.join(_BACKBONES.get(name, name) for name in others)}."
+    if cohort.scored_by:
+        yield (
+            f"The model had been trained on another cohort ({cohort.scored_by}), and was applied "
+            f"unchanged, as the mean log-odds of its {n_folds} folds."
+        )
+    elif cohort.clam_run:
+        yield (
+            f"We used the {n_folds} splits of an earlier CLAM run, and "
+            f"{counted(len(plan.snapshot.checkpoints), 'checkpoint')} of it."
+        )
+    else:
+        split = "hospital" if cohort.folds_by_site else "patient and stratified by label"
+        yield f"We used {n_folds}-fold cross-validation, split by {split} (seed {cohort.seed})."
+    for method, concepts in list(results.concepts(backbone).items())[:1]:
+        yield f"{len(concepts)} tissue concepts were found by {_METHODS.get(method, method)}."
+    where = "the training cohort's" if cohort.scored_by else "the other folds'"
+    yield f"Probabilities were calibrated by Platt scaling on {where} held-out patients."
+    if point := results.subject.operating_point:
+        yield f"The cut-off was chosen in those same patients, for {point}."
+    else:
+        yield "The cut-off was the model's own, which weighs both classes equally."
+
+
+def _statistics(plan: Plan, results: Results) -> Iterator[str]:
+    subject, backbone = results.subject, plan.cohort.backbones[0]
+    pooled = "" if subject.scored_by else ", and held-out predictions were pooled over the folds"
+    yield f"A patient's score was the mean of their slides' scores{pooled}."
+    yield (
+        "Proportions have 95% Wilson intervals. For the AUC, Wilson's interval took its effective "
+        "sample size from 1,000 bootstrap resamples of patients."
+    )
+    if compared := dict.fromkeys(row["reference"] for row in results.comparisons(backbone)):
+        yield (
+            "The model was compared with ridge logistic regression, tuned by nested "
+            f"cross-validation, on {', on '.join(_REFERENCES[name] for name in compared)}. "
+            "Differences in AUC were tested two-sided, with their paired bootstrap standard error."
+        )
+    if subject.covariates:
+        names = (f"{name} ({n} missing)" for name, n in subject.covariates.items())
+        yield (
+            f"The covariates were {', '.join(names)}. A missing number was replaced by the median "
+            "of the patients fitted on, with an indicator, and a missing category was a category "
+            "of its own."
+        )
+    if groupings := sorted({row["grouping"] for row in results.rows("subgroup_metrics")}):
+        yield (
+            f"Each subgroup (by {', '.join(groupings)}) was compared with all other patients in "
+            "sensitivity and specificity by Fisher's exact test and, where large enough, in AUC, "
+            "with Bonferroni's correction."
+        )
+    if timed := sorted({row["target"] for row in results.rows("survival")}):
+        adjusted = ", alone and adjusted for the covariates" if subject.covariates else ""
+        yield (
+            f"For time to {' and to '.join(timed)}, ridge Cox models on the concept fractions "
+            "were fitted in each training set, whose median risk divided the held-out patients. "
+            "These groups were compared by the log-rank test and by Cox regression with Breslow's "
+            f"method for ties{adjusted}."
+        )
+    versions = dict(subject.versions)
+    own = versions.pop("clear-hpv", "")
+    libraries = ", ".join(f"{name} {number}" for name, number in versions.items())
+    yield f"We used the software CLEAR-HPV {own} ({libraries}), which implements {_PAPER}."
