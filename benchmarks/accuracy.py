@@ -78,11 +78,7 @@ def cohorts(data: Path, root: Path) -> dict[str, dict]:
     kinds = {"paper": paper | methods, "all": every, "kidney": kidney, "mosaic": mosaic | methods}
     return {
         **{f"{k}-{s}": own | both | {"seed": s} for k, own in kinds.items() for s in SEEDS},
-        # With nothing to learn, `clam` trains for long.
-        **{
-            f"shuffled-{s}": _shuffled(paper, s, root) | methods | (both if s in SEEDS else {})
-            for s in SHUFFLES
-        },
+        **{f"shuffled-{s}": _shuffled(paper, s, root) | methods for s in SHUFFLES},
         "backbones": paper | {"backbones": backbone_names()},
         "cervix": cervix | {"scored_by": "paper-0"},
         "mosaic_external": external | {"scored_by": "mosaic-0"},

@@ -102,6 +102,8 @@ def estimate(panel: Panel, counts: np.ndarray) -> np.ndarray:
     ends["recovery"] = np.full_like(ends["recovery"], np.nan)
     by_chance = _chance_agreement(panel, lambda cases: cases.sum(axis=0, keepdims=True).T)[:, 0]
     ends["kappa"] = ratio(ends["agreement"] - by_chance, 1 - by_chance).clip(min=-1)
+    for name in ("agreement", "kappa"):
+        ends[name][:, panel.predictors["method"] == "backbone"] = np.nan
     return np.stack([np.vstack([value[name], ends[name]]) for name in METRICS], axis=1)
 
 

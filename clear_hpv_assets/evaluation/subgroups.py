@@ -1,5 +1,7 @@
 """The model's metrics within groups of patients, and whether a group stands out."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
@@ -23,9 +25,9 @@ def subgroup_metrics(scored: pd.DataFrame, groups: pd.DataFrame, seed: int) -> p
     """`scored` has one backbone's rows on the label, and `groups` slide_id, grouping and value.
 
     `p` tests the group against all other patients, in AUC, sensitivity and specificity. It is the
-    least of those three, times the number of tests that the whole table made (Bonferroni).
+    least of those three, times the number of tests that its grouping took (Bonferroni).
     """
-    rows, n_tests = [], 0
+    rows, n_tests = [], Counter[str]()
     for grouping, own in groups.groupby("grouping"):
         value_of = scored["slide_id"].map(own.set_index("slide_id")["value"])
         values = sorted(value_of.dropna().unique())
@@ -35,7 +37,7 @@ def subgroup_metrics(scored: pd.DataFrame, groups: pd.DataFrame, seed: int) -> p
             here, elsewhere = _figures(inside, seed), _figures(outside, seed)
             tests = _p_values(here, elsewhere)
             # Two groups make one comparison.
-            n_tests += len(tests) if len(values) > 2 or value == values[0] else 0
+            n_tests[grouping] += len(tests) if len(values) > 2 or value == values[0] else 0
             rows.append(
                 {"grouping": grouping, "value": value, "p": min(tests, default=np.nan)}
                 | here
@@ -44,7 +46,7 @@ def subgroup_metrics(scored: pd.DataFrame, groups: pd.DataFrame, seed: int) -> p
     columns = [*_COUNTS, *(name + end for name in OWN_METRICS for end in _ENDS)]
     columns += [f"{name}_elsewhere" for name in _ELSEWHERE]
     table = pd.DataFrame(rows, columns=["grouping", "value", *columns, "p"])
-    return table.assign(p=(table["p"] * max(n_tests, 1)).clip(upper=1))
+    return table.assign(p=(table["p"] * table["grouping"].map(n_tests)).clip(upper=1))
 
 
 def _figures(scored: pd.DataFrame, seed: int) -> Figures:

@@ -89,7 +89,7 @@ def _model(plan: Plan, results: Results) -> Iterator[str]:
         split = "hospital" if cohort.folds_by_site else "patient and stratified by label"
         yield f"We used {n_folds}-fold cross-validation, split by {split} (seed {cohort.seed})."
     for method, concepts in list(results.concepts(backbone).items())[:1]:
-        yield f"{len(concepts)} tissue concepts were found by {_METHODS.get(method, method)}."
+        yield f"We found {len(concepts)} tissue concepts by {_METHODS.get(method, method)}."
     where = "the training cohort's" if cohort.scored_by else "the other folds'"
     yield f"Probabilities were calibrated by Platt scaling on {where} held-out patients."
     if point := results.subject.operating_point:
@@ -109,7 +109,7 @@ def _statistics(plan: Plan, results: Results) -> Iterator[str]:
     if compared := dict.fromkeys(row["reference"] for row in results.comparisons(backbone)):
         yield (
             "The model was compared with ridge logistic regression, tuned by nested "
-            f"cross-validation, on {', on '.join(_REFERENCES[name] for name in compared)}. "
+            f"cross-validation, on {'; on '.join(_REFERENCES[name] for name in compared)}. "
             "Differences in AUC were tested two-sided, with their paired bootstrap standard error."
         )
     if subject.covariates:
@@ -123,7 +123,7 @@ def _statistics(plan: Plan, results: Results) -> Iterator[str]:
         yield (
             f"Each subgroup (by {', '.join(groupings)}) was compared with all other patients in "
             "sensitivity and specificity by Fisher's exact test and, where large enough, in AUC, "
-            "with Bonferroni's correction."
+            "with Bonferroni's correction for each variable."
         )
     if timed := sorted({row["target"] for row in results.rows("survival")}):
         adjusted = ", alone and adjusted for the covariates" if subject.covariates else ""

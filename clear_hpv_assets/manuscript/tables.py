@@ -10,7 +10,7 @@ from clear_hpv_assets.engine.plan import Plan
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.spreadsheet import Rows, with_header
 from clear_hpv_assets.report.subgroups import place
-from clear_hpv_assets.report.wording import without_folders
+from clear_hpv_assets.report.wording import percent, without_folders
 from clear_hpv_assets.store.scored import of_all_folds
 from clear_hpv_assets.store.views import literal
 
@@ -27,7 +27,7 @@ def cohort_table(plan: Plan, results: Results) -> Rows:
     ]
     groups = [own for _, own in columns]
     rows: list[Sequence[object]] = [
-        ["", *(name for name, _ in columns)],
+        ["Characteristic", *(name for name, _ in columns)],
         ["Patients", *map(len, groups)],
         ["Slides", *(sum(map(len, own)) for own in groups)],
     ]
@@ -120,5 +120,5 @@ def _categories(title: str, by_column: Sequence[Sequence[object]]) -> Iterator[l
 
 
 def _counts(value: object, by_column: Sequence[Sequence[object]]) -> list[str]:
-    cells = (f"{own.count(value)} ({own.count(value) / len(own):.0%})" for own in by_column)
+    cells = (f"{own.count(value)} ({percent(own.count(value) / len(own))})" for own in by_column)
     return [f"  {'missing' if value is None else value}", *cells]

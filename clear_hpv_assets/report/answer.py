@@ -78,6 +78,8 @@ def against_references(
             sentence = f"{name[0].upper()}{name[1:]} does no better than chance."
         elif is_ahead:
             sentence = f"{who} beats {name}: {figures}."
+        elif (row["ci_high"] or 0) < 0:
+            sentence = f"{who} is worse than {name}: {figures}."
         elif round(ours, 2) > round(theirs, 2):
             sentence = f"{who} is not clearly better than {name}: {figures}."
         else:

@@ -35,7 +35,7 @@ def forest(
     figure: Figure, rows: Sequence[tuple[str, str, Sequence[Estimate]]], counts_title: str
 ) -> None:
     """Rows of a name, its counts, and FOREST_METRICS. The upright line is the first row's."""
-    figure.set_size_inches(10.4, 0.85 + 0.24 * len(rows))
+    figure.set_size_inches(10.4, 1 + 0.24 * len(rows))
     *panels, counts = figure.subplots(1, 4, sharey=True, width_ratios=[1, 1, 1, 0.4])
     places = np.arange(len(rows))
     for number, (axes, metric) in enumerate(zip(panels, FOREST_METRICS, strict=True)):

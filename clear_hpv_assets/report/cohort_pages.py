@@ -216,7 +216,7 @@ class CohortPages:
         """A long list of groups goes on in further charts."""
         metrics, most = clinical_charts.FOREST_METRICS, clinical_charts.MOST_FOREST_ROWS
         everyone = [model.metrics[metric] for metric in metrics]
-        title = f"{self._subject.positive_name} / {self._subject.negative_name}"
+        title = f"{self._subject.positive_name[:12]} /\n{self._subject.negative_name[:12]}"
         for grouping, groups in subgroups.by_grouping(self._results, backbone).items():
             files = []
             for start in range(0, min(len(groups), _MOST_FORESTS * most), most):

@@ -99,7 +99,8 @@ def signed(value: float | None) -> str:
 
 
 def p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"
+    text = "p < 0.001" if p < 0.001 else f"p = {p:.{3 if p < 0.1 else 2}f}"
+    return text.replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def hazard_ratio(row: Mapping[str, Any], kind: str = "") -> str:

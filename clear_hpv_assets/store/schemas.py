@@ -472,7 +472,9 @@ SUBGROUP_METRICS = Table(
             _number(f"{metric}_elsewhere", "among all other patients")
             for metric in ("auc", "recall", "specificity")
         ),
-        _number("p", "that it differs from those in one of the three, corrected for all groups"),
+        _number(
+            "p", "that it differs from those in one of the three, corrected within its grouping"
+        ),
     ),
 )
 METRICS = Table(

@@ -107,7 +107,7 @@ def test_predict_matches_the_ensemble_and_flags_what_is_no_tissue(
     write_slide(tmp_path / "noise.svs", noise, 0.5)
 
     usual, *strange = study.predict_rows("train", [external, *tmp_path.glob("*.svs")])
-    joint = "SELECT score FROM ensemble_predictions WHERE method = 'backbone' AND slide_id = ?"
+    joint = "SELECT max(probability) FROM ensemble_predictions WHERE slide_id = ?"
     assert [usual["probability"]] == pytest.approx(values(study, joint, external.stem))
     assert [bool(row["failure"] or row["unfamiliar"]) for row in strange] == [True, True]
     held_out = "SELECT avg(unfamiliar::INT) FROM familiarity WHERE cohort = 'train'"

@@ -75,10 +75,9 @@ def pixels_at(picture, info, points):
 def test_maps_and_geojson_lie_on_the_true_tiles(mosaic_study, real_data, cohort):
     report, size = report_of(mosaic_study, cohort), TRUE_TILE_PX[cohort]
     tiles = mosaic_study.sql(
-        f"""SELECT slide_id, x, y, concept FROM tile_concepts
+        f"""SELECT slide_id, x, y, concept FROM {"ensemble_" * (cohort != "train")}tile_concepts
             JOIN tiles USING (cohort, slide_id, tile)
-            JOIN fold_concepts USING (cohort, fold, backbone, method, concept)
-            WHERE cohort = '{cohort}' AND method = 'aw_h' AND (cohort = 'train' OR is_reference)"""
+            WHERE cohort = '{cohort}' AND method = 'atlas'"""
     )
     truth = truth_of(real_data, cohort)
     known = truth.merge(tiles, validate="one_to_one")
@@ -109,10 +108,10 @@ def test_maps_hold_for_a_tile_size_that_does_not_divide_the_slide(real_data, tmp
     assert info.width % size and info.height % size
     concepts = (xy // size) @ (1, 3) % 10
     shares = tuple(Share(Concept(concept), 0.1) for concept in range(10))
-    explanation = Explanation("aw_h", 0, shares, None, None, concepts, np.ones(len(xy)))
+    explanation = Explanation("aw_h", shares, concepts, np.ones(len(xy)))
     verdicts, scan = (Verdict("backbone", None, None, 0.5, 0.5),), Scan(path, info, "key")
     view = SlideView(
-        "s", "c", "clam", "+", "-", len(xy), verdicts, (explanation,), 0, xy, size, scan
+        "s", "c", "clam", "+", "-", len(xy), verdicts, (explanation,), 0, None, 0, xy, size, scan
     )
     picture = concept_map(write_slide(view, tmp_path, None)[0])
     colours = [(*concept_rgb(concept), 255) for concept in concepts]

@@ -68,7 +68,10 @@ def test_concepts_are_faithful_and_stable(study, cohort, method, agreement, stab
 
 def test_clam_checkpoints_give_clam_s_probabilities(study, real_data):
     expected = pd.read_csv(real_data / "tcga/clam_run/expected.csv")
-    ours = study.sql("FROM predictions WHERE cohort = 'imported' AND method = 'backbone'")
+    ours = study.sql(
+        "SELECT fold, slide_id, score FROM predictions WHERE cohort = 'imported' "
+        "AND method = 'backbone'"
+    )
     both = expected.merge(ours, on=["fold", "slide_id"], how="outer")
     np.testing.assert_allclose(both.score, both.probability, atol=0.001, equal_nan=False)
 
@@ -122,3 +125,29 @@ def test_a_slide_that_only_the_checkpoints_saw_is_not_external(tcga_cohort, real
     write_cohort_file(tmp_path, "external", {"features": "../external", "scored_by": "train"})
     with pytest.raises(UserError, match=f"shares patients.*{first[:12]}"):
         Study(tmp_path).check("external")
+
+
+def test_the_report_on_438_slides_is_calibrated_and_names_its_weak_points(
+    finished_study, real_data
+):
+    table = str(real_data / "tcga/tables/TCGA-HNSC-DX_CLINI.csv")
+    labels = {"table": table, "patient": "PATIENT", "label": "HPV_status"}
+    organ = "tissue_or_organ_of_origin"
+    study = finished_study(
+        "all",
+        hnsc={
+            "features": str(real_data / "tcga/hnsc/features"),
+            "labels": labels | {"positive": "positive", "negative": "negative"},
+            "folds": 5,
+            "concepts": {"methods": ["atlas"]},
+            "group_by": [organ],
+            "regroup": {
+                organ: {"oropharynx": ["Tonsil, NOS", "Base of tongue, NOS", "Oropharynx, NOS"]}
+            },
+            "outcomes": {"death": {"column": "vital_status", "positive": "dead"}},
+        },
+    )
+    assert 0.8 < values(study, "SELECT slope FROM calibration")[0] < 1.25
+    overview = study.report("hnsc").read_text()
+    assert f"does not do equally well by {organ}" in overview
+    assert "The hospital alone predicts death" in overview

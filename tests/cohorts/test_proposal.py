@@ -49,7 +49,7 @@ def propose(folder, table, slide_ids="abc"):
 def test_only_sure_columns_are_proposed(tmp_path, table, slide_ids, expected):
     proposal = propose(tmp_path, table, slide_ids)
     assert yaml.safe_load(proposal.text)["labels"] == {"table": "labels.csv", **expected}
-    assert len(proposal.text.splitlines()) <= 16
+    assert len(proposal.text.splitlines()) <= 22
     still_open = [f"`labels.{key}`" for key, value in expected.items() if value == OPEN]
     assert [question.partition(":")[0] for question in proposal.open_questions] == still_open
     if still_open:

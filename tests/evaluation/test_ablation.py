@@ -13,6 +13,7 @@ def test_what_is_lost_matches_scikit_learn():
     noise = rng.normal(size=80)
     slides = {"slide_id": range(80), "patient_id": range(80), "fold": np.arange(80) // 20}
     slides |= {"backbone": "additive", "method": "atlas", "truth": truth, "margin": margin}
+    slides["cutoff"] = 0.5
     margins = pd.concat(
         pd.DataFrame(slides | {"concept": concept, "margin_without": without})
         for concept, without in enumerate([noise, margin])

@@ -39,6 +39,25 @@ def test_fold_metrics_match_scikit_learn(seed):
             assert row.n == len(cases)
 
 
+def test_the_metrics_that_chance_cannot_flatter_match_scikit_learn():
+    scored = random_scored(0, folds=1)
+    model, own = (scored[scored.method == method] for method in ("backbone", "aw_h"))
+    truth = own.truth.to_numpy(bool)
+    row = one(fold_metrics(scored), method="aw_h", level="slide")
+    assert row.kappa == pytest.approx(sk.cohen_kappa_score(model.predicted, own.predicted))
+    assert row.balanced_accuracy == pytest.approx(sk.balanced_accuracy_score(truth, own.predicted))
+    assert row.npv == pytest.approx(sk.precision_score(truth, own.predicted, pos_label=False))
+    silent = one(fold_metrics(scored.assign(predicted=False)), method="aw_h", level="slide")
+    assert (silent.agreement, silent.balanced_accuracy) == (1, 0.5) and np.isnan(silent.kappa)
+
+
+def test_an_operating_point_moves_no_auc():
+    scored = random_scored(0, methods=["backbone"])
+    moved = scored.assign(cutoff=0.1 + scored.fold / 5)
+    aucs = (summarise(each, False, 0).auc_pooled.tolist() for each in (scored, moved))
+    assert next(aucs) == next(aucs)
+
+
 def test_a_count_of_two_equals_a_repeated_patient():
     scored = random_scored(0, methods=["backbone"])
     panel = next(panels(scored))
@@ -126,11 +145,12 @@ def test_more_slides_or_folds_of_the_same_patients_do_not_narrow_an_interval():
     assert many.auc_ci_high - many.auc_ci_low > 0.05
 
 
-def test_the_bootstrap_interval_of_a_share_is_the_binomial_one():
-    right = np.arange(400) < 300
+@pytest.mark.parametrize("n_right", [300, 400])
+def test_a_share_has_wilson_s_interval(n_right):
+    right = np.arange(400) < n_right
     row = one(summarise(scored_rows(right, [1] * 400), False, 0), level="slide")
-    expected = np.array(stats.binom.interval(0.95, 400, 0.75)) / 400
-    assert (row.accuracy_pooled_low, row.accuracy_pooled_high) == pytest.approx(expected, abs=0.008)
+    expected = stats.binomtest(n_right, 400).proportion_ci(method="wilson")
+    assert (row.accuracy_pooled_low, row.accuracy_pooled_high) == pytest.approx(expected)
     assert np.isnan(row.accuracy_sd) and np.isnan(row.accuracy_ci_low)
 
 

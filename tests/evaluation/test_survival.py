@@ -1,10 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
-from clear_hpv_assets.evaluation.survival import concordance, fit_cox, kaplan_meier
+from clear_hpv_assets.evaluation.survival import concordance, fit_cox, hazard_ratios, kaplan_meier
 
 
 def cox_risks(training, time, event, fractions, patients=None):
@@ -99,3 +100,25 @@ def test_curves_match_statsmodels_and_count_a_patient_once():
 def test_one_event_gives_a_c_index_but_no_interval():
     row = concordance(risk_rows([15.5, *range(20)], range(1, 22), [1] + [0] * 20), 0).iloc[0]
     assert row.c_index == pytest.approx(0.8) and row[["ci_low", "ci_high"]].isna().all()
+
+
+def test_hazard_ratios_match_statsmodels_and_a_confounder_takes_its_part():
+    rng = np.random.default_rng(0)
+    age = rng.normal(size=300)
+    risk, death = age + rng.normal(size=300), rng.exponential(np.exp(-age))
+    time, event, high = np.minimum(death, 2), death < 2, risk > 0
+    rows = risk_rows(risk, time, event)
+    row = hazard_ratios(rows, pd.DataFrame({"age": age}, rows.patient_id)).iloc[0]
+    for kind, columns in {"": [high], "adjusted_": [high, age]}.items():
+        fit = PHReg(time, np.column_stack(columns).astype(float), status=event).fit()
+        found = row[[f"{kind}hazard_ratio{end}" for end in ("", "_low", "_high")]].tolist()
+        assert found == pytest.approx(np.exp([fit.params[0], *fit.conf_int()[0]]), rel=1e-3)
+    assert row.hazard_ratio_low > 1 > row.adjusted_hazard_ratio_low
+    sides = (stats.CensoredData.right_censored(time[s], ~event[s]) for s in (high, ~high))
+    assert np.log(row.logrank_p) == pytest.approx(np.log(stats.logrank(*sides).pvalue), rel=0.01)
+
+
+@pytest.mark.parametrize("event", [[0, 0, 0, 0], [1, 1, 0, 0], [1, 1, 1, 1]])
+def test_groups_that_do_not_overlap_in_time_give_no_ratio(event):
+    rows = risk_rows([1, 1, -1, -1], [1, 2, 3, 4], event)
+    assert np.isnan(hazard_ratios(rows, pd.DataFrame()).hazard_ratio.astype(float)[0])

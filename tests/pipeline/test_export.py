@@ -84,14 +84,14 @@ def test_predict_gives_the_same_numbers_in_an_empty_folder(
     )
     found = Model.load(file).predict(folder)
     assert found.slide_id.tolist() == expected.slide_id.tolist()
-    np.testing.assert_allclose(found.probability, expected.score, rtol=1e-6)
+    np.testing.assert_allclose(found.probability, expected.probability, rtol=1e-6)
     for row in found.itertuples():
         total = sum(each["contribution"] for each in row.concepts if each["method"] == "atlas")
         assert total + row.bias == pytest.approx(logit(row.probability), abs=1e-3)
 
     printed = cli(Study(tmp_path), "predict", file, folder, "--format", "csv").stdout
     rows = list(csv.DictReader(io.StringIO(printed)))
-    assert [float(row["probability"]) for row in rows] == pytest.approx(expected.score.tolist())
+    assert [float(row["probability"]) for row in rows] == pytest.approx(list(expected.probability))
     assert rows[0]["atlas_1_name"] == "'=basaloid, <dense>"
     assert "=basaloid, &lt;dense&gt;" in (tmp_path / rows[0]["page"]).read_text()
 

@@ -158,7 +158,9 @@ def test_predict_gives_the_ensemble_and_knows_a_training_slide(study, tmp_path):
         "FROM ensemble_predictions WHERE slide_id = 's101' AND method = 'backbone' "
         "AND target = 'label'"
     )
-    assert (new.probability, new.spread) == pytest.approx((expected.score[0], expected.spread[0]))
+    assert (new.probability, new.spread) == pytest.approx(
+        (expected.probability[0], expected.spread[0])
+    )
     fractions = values(
         study,
         """SELECT fraction FROM ensemble_fractions

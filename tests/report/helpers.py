@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clear_hpv_assets.evaluation.ablation import concept_ablations
+from clear_hpv_assets.evaluation.comparisons import comparisons
 from clear_hpv_assets.evaluation.confounding import concept_sources
 from clear_hpv_assets.evaluation.ensemble import ensemble_metrics
 from clear_hpv_assets.evaluation.fractions import class_fractions
@@ -185,6 +186,7 @@ def _write_evaluation(folder, slides, fractions, predictions, external):
     scored = predictions.merge(slides[["slide_id", "patient_id", "label"]])
     scored["truth"] = scored["label"]
     write_columns(folder, schemas.SUMMARY, summarise(scored, external, 0))
+    write_columns(folder, schemas.COMPARISONS, comparisons(scored, None, 0))
     if external:
         joint = scored.query(f"fold == {REFERENCE_FOLD}")
         write_columns(folder, schemas.ENSEMBLE_METRICS, ensemble_metrics(joint, 0))
@@ -195,7 +197,7 @@ def _write_evaluation(folder, slides, fractions, predictions, external):
         write_columns(folder, schemas.CONCEPT_SOURCES, concept_sources(fractions, slides))
         margins = fractions.query("weighting == 'plain'").merge(
             scored.query("method == 'backbone'")[
-                ["fold", "backbone", "slide_id", "patient_id", "truth", "margin"]
+                ["fold", "backbone", "slide_id", "patient_id", "truth", "margin", "cutoff"]
             ]
         )
         write_columns(folder, schemas.CONCEPT_ABLATIONS, concept_ablations(margins, 0))

@@ -26,13 +26,27 @@ def test_the_headline_follows_the_interval(auc, words):
     assert words in headline(names, card(*auc), Tally(40, 50, 35, 90))
 
 
+def compared(own, reference, reach, method="backbone"):
+    gap = own - reference
+    return [
+        {"method": method, "reference": "covariates", "own_auc": own, "reference_auc": reference}
+        | {"ci_low": gap - reach, "ci_high": gap + reach, "p": 0.2}
+    ]
+
+
 @pytest.mark.parametrize(
-    ("reference", "beats", "words"),
-    [(0.66, True, "beats"), (0.74, False, "not clearly better"), (0.86, False, "does not beat")],
+    ("row", "beats", "words"),
+    [
+        (compared(0.84, 0.8, 0.03), True, "beats"),
+        (compared(0.84, 0.8, 0.05), False, "not clearly better"),
+        (compared(0.84, 0.86, 0.05), False, "does not beat"),
+        (compared(0.84, 0.9, 0.05), False, "is worse than"),
+        (compared(0.84, 0.3, 0.05), True, "no better than chance"),
+        (compared(0.84, 0.8, 0.03, "combined"), True, "adds to"),
+    ],
 )
-def test_a_reference_is_beaten_only_beyond_the_doubt_about_both(reference, beats, words):
-    cards = [card(0.84, 0.76, 0.91), card(reference, 0.5, reference + 0.1, method="site")]
-    [(found, sentence)] = against_references(cards)
+def test_a_reference_is_beaten_only_beyond_the_doubt_about_the_difference(row, beats, words):
+    [(found, sentence)] = against_references(row, card(0.84, 0.76, 0.91), Tally(40, 50, 35, 90))
     assert found is beats and words in sentence
 
 
@@ -43,8 +57,9 @@ def test_a_perfect_score_counts_only_where_chance_would_rarely_give_it(each, wor
 
 
 def test_a_model_at_chance_beats_nothing():
-    cards = [card(0.55, 0.4, 0.7), card(0.23, 0.1, 0.4, method="site")]
-    assert against_references(cards)[0][0] is False
+    for reference in (0.23, 0.5):
+        rows = compared(0.55, reference, 0.01)
+        assert not against_references(rows, card(0.55, 0.4, 0.7), Tally(40, 50, 35, 90))[0][0]
 
 
 def test_a_concept_leans_only_where_the_difference_is_clear():

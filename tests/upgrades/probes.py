@@ -19,6 +19,7 @@ from clear_hpv_assets.cohorts.roster import Entry
 from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.concepts.alignment import align
 from clear_hpv_assets.concepts.classifiers import fit_classifiers, fit_logistic
+from clear_hpv_assets.evaluation.calibration import cutoff_for, fit_sigmoid
 from clear_hpv_assets.evaluation.summary import summarise
 from clear_hpv_assets.features import encoders
 from clear_hpv_assets.features.files import read_feature_file
@@ -101,6 +102,9 @@ def results(study):
         np.arange(20) < 8,
         list("aabbcdefghijklmnopqr"),
     ).weights
+    margins, truth = rng.normal(size=(20, 1)), np.arange(20) < 8
+    yield fit_sigmoid(margins + truth[:, None], truth, np.ones(20))[0]
+    yield cutoff_for(rng.random(20), 0.8, above=True)
     yield summarise(random_scored(0), False, 0).filter(regex="^(auc|accuracy)_").iloc[0]
 
 

@@ -1,0 +1,94 @@
+"""The statistics' promises, on simulated cohorts: `python -m benchmarks.coverage`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import StratifiedKFold
+
+from clear_hpv_assets.cohorts.settings import OperatingPoint
+from clear_hpv_assets.engine.cross_fitting import fit_calibrators
+from clear_hpv_assets.evaluation.comparisons import Difference, paired_difference
+from clear_hpv_assets.evaluation.intervals import resample_counts
+from clear_hpv_assets.evaluation.metrics import AUC, METRICS, estimate, measure
+from clear_hpv_assets.evaluation.panel import Panel
+from clear_hpv_assets.report.answer import Tally, against_references, tells_apart
+from clear_hpv_assets.report.results import Estimate, Scorecard
+from clear_hpv_assets.report.wording import MODEL
+
+FOLDS, WIDTH, POPULATION = 10, 20, 4000
+SHOWN = ["auc", "balanced_accuracy", "recall", "specificity", "precision", "npv"]
+SIZES = [(60, 30), (99, 38), (420, 49), (200, 10)]
+"""Patients, and the positive ones among them."""
+_PREDICTORS = pd.DataFrame({"method": ["backbone", "site"]})
+
+
+def cross_validated(n: int, n_positive: int, signal: float, seed: int) -> tuple[Panel, Panel]:
+    """A ridge model's and a reference's held-out scores, and their scores on many new patients.
+
+    Each reads features of its own. The classes lie `signal` apart in the model's.
+    """
+    rng = np.random.default_rng(seed)
+    truths = np.arange(n) < n_positive, np.arange(POPULATION) < POPULATION * n_positive / n
+    shift = np.array([signal, signal / 2])[:, None, None] / WIDTH**0.5
+    x, new = (rng.normal(size=(2, len(t), WIDTH)) + shift * t[:, None] for t in truths)
+    scores = [np.zeros((len(truth), 2)) for truth in truths]
+    for fold, (train, test) in enumerate(StratifiedKFold(FOLDS).split(x[0], truths[0])):
+        for column in (0, 1):
+            model = RidgeClassifier(n, class_weight="balanced").fit(
+                x[column, train], truths[0][train]
+            )
+            scores[0][test, column] = model.decision_function(x[column, test])
+            scores[1][fold::FOLDS, column] = model.decision_function(new[column, fold::FOLDS])
+    one, other = (_panel(own, truth) for own, truth in zip(scores, truths, strict=True))
+    return one, other
+
+
+def _panel(scores: np.ndarray, truth: np.ndarray) -> Panel:
+    rows = np.arange(len(truth))
+    cases = rows % FOLDS, rows, rows, truth.astype(float)
+    return Panel(_PREDICTORS, "patient", *cases, scores, scores, scores, (scores > 0).astype(float))
+
+
+def covered(n: int, n_positive: int, cohorts: int) -> Iterator[dict[str, bool]]:
+    """Whether each interval holds what the same fitted models do in new patients."""
+    for seed in range(cohorts):
+        panel, population = cross_validated(n, n_positive, 2.0, seed)
+        truth = measure(population, population.ranking, np.ones((POPULATION, 1)))[..., 0]
+        _, low, high = estimate(panel, resample_counts(n, seed))[..., 0]
+        inside = dict(zip(METRICS, (low <= truth[:, 0]) & (truth[:, 0] <= high), strict=True))
+        gap = paired_difference(panel, 0, 1, seed)
+        holds = gap.ci_low <= truth[AUC, 0] - truth[AUC, 1] <= gap.ci_high
+        yield {name: inside[name] for name in SHOWN} | {"difference": holds}
+
+
+def said_to_beat(n: int, n_positive: int, cohorts: int) -> Iterator[bool]:
+    """Whether the report says that a model of noise beats chance, or a reference of noise."""
+    for seed in range(cohorts):
+        panel = cross_validated(n, n_positive, 0, seed)[0]
+        auc = Estimate(*estimate(panel, resample_counts(n, seed))[:, AUC, 0])
+        card, tally = Scorecard(MODEL, n, {"auc": auc}), Tally(n_positive, n - n_positive, 0, n)
+        row = dict(zip(Difference._fields, paired_difference(panel, 0, 1, seed), strict=True))
+        rows = [row | {"method": "backbone", "reference": "site"}]
+        yield tells_apart(card, tally) or against_references(rows, card, tally)[0][0]
+
+
+def sensitivities(n: int, n_positive: int, cohorts: int, wanted: float) -> Iterator[float]:
+    for seed in range(cohorts):
+        panel = cross_validated(n, n_positive, 2.0, seed)[0]
+        margin, truth = panel.score[:, 0], panel.truth == 1
+        rows = pd.DataFrame({"fold": panel.fold, "patient_id": panel.patient, "truth": truth})
+        rows = rows.assign(backbone="", margin=margin, score=expit(margin))
+        fitted = fit_calibrators(rows, OperatingPoint(sensitivity=wanted))
+        cutoffs = np.array([each["cutoff"] for each in fitted])
+        yield float((expit(margin) > cutoffs[panel.fold])[truth].mean())
+
+
+if __name__ == "__main__":
+    for size in SIZES:
+        shares = pd.DataFrame(covered(*size, 400)).mean()
+        shares["said to beat"] = np.mean(list(said_to_beat(*size, 1000)))
+        shares["sensitivity for 0.9"] = np.mean(list(sensitivities(*size, 100, 0.9)))
+        print(size, shares.round(3).to_dict(), flush=True)

@@ -1,0 +1,19 @@
+"""Few simulated cohorts, so wide margins. `python -m benchmarks.coverage` takes many."""
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.coverage import covered, said_to_beat, sensitivities
+
+
+def test_intervals_cover_the_truth():
+    shares = pd.DataFrame(covered(99, 38, 100)).mean()
+    assert shares.between(0.87, 0.995).all(), shares
+
+
+def test_noise_is_seldom_said_to_beat_anything():
+    assert np.mean(list(said_to_beat(99, 38, 150))) <= 0.05
+
+
+def test_a_requested_sensitivity_is_met_on_average():
+    assert 0.9 <= np.mean(list(sensitivities(99, 38, 30, 0.9))) <= 0.94
