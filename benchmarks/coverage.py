@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import StratifiedKFold
 
 from clear_hpv_assets.cohorts.settings import OperatingPoint
@@ -26,7 +25,7 @@ _PREDICTORS = pd.DataFrame({"method": ["backbone", "site"]})
 
 
 def cross_validated(n: int, n_positive: int, signal: float, seed: int) -> tuple[Panel, Panel]:
-    """A ridge model's and a reference's held-out scores, and their scores on many new patients.
+    """A linear model's and a reference's held-out scores, and their scores on many new patients.
 
     Each reads features of its own. The classes lie `signal` apart in the model's.
     """
@@ -37,13 +36,18 @@ def cross_validated(n: int, n_positive: int, signal: float, seed: int) -> tuple[
     scores = [np.zeros((len(truth), 2)) for truth in truths]
     for fold, (train, test) in enumerate(StratifiedKFold(FOLDS).split(x[0], truths[0])):
         for column in (0, 1):
-            model = RidgeClassifier(n, class_weight="balanced").fit(
-                x[column, train], truths[0][train]
-            )
-            scores[0][test, column] = model.decision_function(x[column, test])
-            scores[1][fold::FOLDS, column] = model.decision_function(new[column, fold::FOLDS])
+            weights, bias = _ridge(x[column, train], truths[0][train])
+            scores[0][test, column] = x[column, test] @ weights + bias
+            scores[1][fold::FOLDS, column] = new[column, fold::FOLDS] @ weights + bias
     one, other = (_panel(own, truth) for own, truth in zip(scores, truths, strict=True))
     return one, other
+
+
+def _ridge(x: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, float]:
+    """A regularised linear discriminant. scikit-learn's checks would take most of the time."""
+    one, other = x[truth].mean(axis=0), x[~truth].mean(axis=0)
+    weights = np.linalg.solve(np.cov(x.T) + np.eye(WIDTH), one - other)
+    return weights, -weights @ (one + other) / 2
 
 
 def _panel(scores: np.ndarray, truth: np.ndarray) -> Panel:

@@ -67,8 +67,10 @@ def compare(layout: Layout, connection: DuckDBPyConnection, a: str, b: str) -> C
             f"{a} and {b} have {truth.sum():.0f} positive and {(1 - truth).sum():.0f} negative "
             "patients in common. A paired comparison needs at least two of each."
         )
-    keys = {"backbone": "", "target": "label", "weighting": None, "classifier": None, "fold": 0}
+    keys = {"backbone": "", "target": "label", "weighting": None, "classifier": None}
     cases = keys | {"patient_id": common, "slide_id": common, "cutoff": 0.5, "predicted": False}
+    # An ensemble has only fold 0, so these differ if either cohort was cross-validated.
+    cases["fold"] = one["fold"][common] + other["fold"][common]
     both = pd.concat(
         each.loc[common].assign(**cases, method=m) for m, each in enumerate((one, other))
     )
@@ -89,5 +91,8 @@ def _patients(layout: Layout, connection: DuckDBPyConnection, model: str) -> pd.
         )
     rows = rows[rows["backbone"] == backbone].dropna(subset="truth").astype({"truth": float})
     return rows.groupby(rows["patient_id"].map(patient_key).rename("key")).agg(
-        patient_id=("patient_id", "first"), score=("score", "mean"), truth=("truth", "first")
+        fold=("fold", "first"),
+        patient_id=("patient_id", "first"),
+        score=("score", "mean"),
+        truth=("truth", "first"),
     )

@@ -33,7 +33,7 @@ def paired_difference(panel: Panel, one: int, reference: int, seed: int) -> Diff
     panel = replace(panel, predictors=panel.predictors.iloc[[one, reference]], **pair)
     aucs = measure(panel, panel.ranking, counts)[AUC]
     gaps = aucs[0] - aucs[1]
-    gap, error = gaps[0], sd_of_defined(gaps[1:])
+    gap, error = gaps[0], panel.widening * sd_of_defined(gaps[1:])
     p = 2 * ndtr(-abs(gap) / np.maximum(error, 1e-12))
     return Difference(*map(float, (*aucs[:, 0], gap, gap - Z * error, gap + Z * error, p)))
 

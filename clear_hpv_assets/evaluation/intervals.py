@@ -49,7 +49,7 @@ def wilson_interval(share: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def auc_interval(
-    values: np.ndarray, positives: np.ndarray, negatives: np.ndarray
+    values: np.ndarray, positives: np.ndarray, negatives: np.ndarray, widening: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Wilson's interval, for the number of cases that would give the AUC's bootstrap variance.
 
@@ -59,7 +59,7 @@ def auc_interval(
     by_resampling = ratio(auc * (1 - auc), sd_of_defined(values[..., 1:]) ** 2)
     n = np.fmin(by_resampling, ratio(4 * positives * negatives, positives + negatives))
     # One patient's luck cannot be told from the model's skill.
-    return wilson_interval(auc, np.where(np.minimum(positives, negatives) > 1, n, 0))
+    return wilson_interval(auc, np.where(np.minimum(positives, negatives) > 1, n / widening**2, 0))
 
 
 def mean_of_defined(values: np.ndarray) -> np.ndarray:

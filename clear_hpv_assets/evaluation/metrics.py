@@ -92,7 +92,7 @@ def estimate(panel: Panel, counts: np.ndarray) -> np.ndarray:
     shares |= {"recall": positive, "specificity": negative, "agreement": scored}
     for name, cases in shares.items():
         ends[name] = np.stack(wilson_interval(value[name], n(cases)))
-    ends["auc"] = np.stack(auc_interval(values[AUC], n(positive), n(negative)))
+    ends["auc"] = np.stack(auc_interval(values[AUC], n(positive), n(negative), panel.widening))
     # F1 is a function of the share of true positives among all who are, or are called, positive.
     overlap = np.stack(wilson_interval(value["f1"] / (2 - value["f1"]), n(positive | known & yes)))
     ends["f1"] = 2 * overlap / (1 + overlap)

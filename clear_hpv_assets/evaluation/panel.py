@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 
 KEYS = ["backbone", "method", "weighting", "classifier", "target"]
+CROSS_VALIDATION_WIDENING = 1.15
+"""Each patient also trains the others' models, which resampling the scores cannot show. With this
+factor the intervals of `benchmarks.coverage` hold."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,13 @@ class Panel:
         """Each fold with its own cases."""
         for fold in np.unique(self.fold):
             yield int(fold), self.only(self.fold == fold)
+
+    @property
+    def widening(self) -> float:
+        """The factor on an AUC's standard error, where each fold holds other patients."""
+        tested = len(set(zip(self.fold, self.patient, strict=True)))
+        is_cross_validated = tested < len(set(self.fold)) * len(set(self.patient))
+        return CROSS_VALIDATION_WIDENING if is_cross_validated else 1.0
 
     def class_sizes(self) -> tuple[int, int]:
         """How many patients are positive, and how many negative."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from clear_hpv_assets.engine.plan import Plan
+from clear_hpv_assets.evaluation.panel import CROSS_VALIDATION_WIDENING
 from clear_hpv_assets.report.results import Results
 from clear_hpv_assets.report.wording import counted
 
@@ -106,6 +107,11 @@ def _statistics(plan: Plan, results: Results) -> Iterator[str]:
         "Proportions have 95% Wilson intervals. For the AUC, Wilson's interval took its effective "
         "sample size from 1,000 bootstrap resamples of patients."
     )
+    if not subject.scored_by:
+        yield (
+            f"Standard errors of AUCs were multiplied by {CROSS_VALIDATION_WIDENING}, because "
+            "cross-validation folds share training patients."
+        )
     if compared := dict.fromkeys(row["reference"] for row in results.comparisons(backbone)):
         yield (
             "The model was compared with ridge logistic regression, tuned by nested "

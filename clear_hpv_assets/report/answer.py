@@ -21,6 +21,7 @@ class Tally:
     negative: int
     called_positive: int
     slides: int
+    is_external: bool = False
 
 
 def headline(subject: Subject, model: Scorecard, tally: Tally) -> str:
@@ -109,9 +110,13 @@ def cautions(subject: Subject, tally: Tally, concepts: Sequence[Concept]) -> lis
 
 
 def _reach_of_chance(tally: Tally) -> float:
-    """How far from 0.5 the AUC of random scores strays, 19 times in 20 (Mann and Whitney 1947)."""
+    """How far from 0.5 the AUC of a model of noise strays, 19 times in 20 (Mann and Whitney 1947).
+
+    Cross-validation up to doubles the variance, as each patient both trains and tests.
+    """
     pairs = tally.positive * tally.negative
-    return 1.96 * math.sqrt((tally.positive + tally.negative + 1) / (12 * pairs))
+    error = math.sqrt((tally.positive + tally.negative + 1) / (12 * pairs))
+    return (1.96 if tally.is_external else 2.5) * error
 
 
 def interval(estimate: Estimate, as_percent: bool = False) -> str:

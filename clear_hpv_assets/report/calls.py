@@ -36,9 +36,9 @@ def matches(panel: Panel, predictor: PredictorName, reference: np.ndarray) -> Ma
     )
 
 
-def tally(slides: Panel, patients: Panel) -> Tally:
+def tally(slides: Panel, patients: Panel, is_external: bool) -> Tally:
     calls = slides.predicted[:, slides.column(*MODEL)]
-    return Tally(*patients.class_sizes(), int(np.nansum(calls)), len(calls))
+    return Tally(*patients.class_sizes(), int(np.nansum(calls)), len(calls), is_external)
 
 
 def cut_off_cautions(results: Results, backbone: str, model: Scorecard) -> list[str]:

@@ -79,7 +79,7 @@ class CohortPages:
             for panel in panels(self._scored[self._scored["backbone"] == backbone])
         }
         patients = by_target["label", "patient"]
-        tally = calls.tally(by_target["label", "slide"], patients)
+        tally = calls.tally(by_target["label", "slide"], patients, results.external)
         model_calls = patients.predicted[:, patients.column(*MODEL)]
         outcomes = [
             outcome_section(results, backbone, panel, _leading_predictor(atlas))

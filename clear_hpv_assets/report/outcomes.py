@@ -46,10 +46,8 @@ def outcome_section(
     }
     findings, cautions = [], []
     if cards and cards[0].predictor == main and cards[0].metrics["auc"].value is not None:
-        tally, comparisons = (
-            answer.Tally(*patients.class_sizes(), 0, 0),
-            results.comparisons(backbone, target),
-        )
+        tally = answer.Tally(*patients.class_sizes(), 0, 0, results.external)
+        comparisons = results.comparisons(backbone, target)
         findings = [_headline(target, cards[0], tally)]
         findings += answer.against_references(comparisons, cards[0], tally, "This predictor")
         cautions = list(_hospital_s_part(target, cards, comparisons))

@@ -8,7 +8,8 @@ from benchmarks.coverage import covered, said_to_beat, sensitivities
 
 def test_intervals_cover_the_truth():
     shares = pd.DataFrame(covered(99, 38, 100)).mean()
-    assert shares.between(0.87, 0.995).all(), shares
+    assert shares.between(0.87, 1).all(), shares
+    assert shares.mean() < 0.98
 
 
 def test_noise_is_seldom_said_to_beat_anything():
