@@ -35,14 +35,13 @@ def run_query(query: str, form: str | None, output: Path | None) -> None:
         raise UserError(f"Give the file with `--output results.{form}`.")
     with study.connect() as connection:
         try:
-            result = connection.execute(query)
             if output:
                 with atomic_path(output.absolute()) as partial, partial.open("wb") as file:
-                    _write_file(result, form, file)
+                    _write_file(connection, query, form, file)
             elif form in _BINARY:
-                _write_file(result, form, sys.stdout.buffer)
+                _write_file(connection, query, form, sys.stdout.buffer)
             else:
-                _print(result, form)
+                _print(connection.execute(query), form)
         except duckdb.Error as error:
             raise UserError(f'{error}\n`clear-hpv sql "SHOW TABLES"` lists the views.') from None
 
@@ -58,24 +57,27 @@ def _print(result: duckdb.DuckDBPyConnection, form: str) -> None:
         click.echo(f"Only the first {_TABLE_ROWS} rows. `--format csv` gives all.", err=True)
 
 
-def _write_file(result: duckdb.DuckDBPyConnection, form: str, file: IO[bytes]) -> None:
+def _write_file(
+    connection: duckdb.DuckDBPyConnection, query: str, form: str, file: IO[bytes]
+) -> None:
     if form == "xlsx":
         from clear_hpv_assets.report.spreadsheet import MOST_ROWS, write_workbook
 
+        result = connection.execute(query)
         write_workbook(file, {"results": [_columns(result), *result.fetchmany(MOST_ROWS + 1)]})
     elif form == "parquet":
-        import pyarrow as pa
         import pyarrow.parquet as pq
 
-        names = distinct(_columns(result))
-        batches: pa.RecordBatchReader = result.to_arrow_reader()
-        schema = pa.schema(f.with_name(n) for f, n in zip(batches.schema, names, strict=True))
+        if (rows := connection.sql(query)) is None:
+            raise UserError("That statement gives no table to write.")
+        batches, names = rows.to_arrow_reader(), distinct(rows.columns)
+        schema = batches.schema.empty_table().rename_columns(names).schema
         with pq.ParquetWriter(file, schema) as writer:
             for batch in batches:
                 writer.write_batch(batch.rename_columns(names))
     else:
         with io.TextIOWrapper(file, "utf-8", newline="") as text, redirect_stdout(text):
-            _print(result, form)
+            _print(connection.execute(query), form)
 
 
 def _columns(result: duckdb.DuckDBPyConnection) -> list[str]:

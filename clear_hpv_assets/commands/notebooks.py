@@ -60,7 +60,8 @@ class SlidesByConcepts:
         ).set_index("slide_id")
         own = "SELECT * EXCLUDE (cohort) FROM clinical WHERE cohort = ?"
         clinical = self._connection.execute(own, [self._keys["cohort"]]).df().set_index("slide_id")
-        obs = slides.join(clinical.dropna(axis=1, how="all"), rsuffix="_in_table")
+        renamed = {name: f"{name}_in_table" for name in slides}
+        obs = slides.join(clinical.dropna(axis=1, how="all").rename(columns=renamed))
         concepts = self._query(
             """SELECT method, name, stability FROM concepts
                WHERE cohort = $cohort AND backbone = $backbone ORDER BY concept"""

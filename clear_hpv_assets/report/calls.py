@@ -15,7 +15,7 @@ GOOD_SLOPES = 0.8, 1.25
 
 
 @dataclass(frozen=True)
-class Matches:
+class SameCalls:
     """How many of a reference's positive and negative cases a predictor calls the same."""
 
     positive: int
@@ -24,10 +24,10 @@ class Matches:
     of_negative: int
 
 
-def matches(panel: Panel, predictor: PredictorName, reference: np.ndarray) -> Matches:
+def same_calls(panel: Panel, predictor: PredictorName, reference: np.ndarray) -> SameCalls:
     """`reference` (n,) is the truth, or another predictor's calls."""
     calls = panel.predicted[:, panel.column(*predictor)]
-    return Matches(
+    return SameCalls(
         *(
             int(np.sum(cases & (reference == side)))
             for side in (1, 0)

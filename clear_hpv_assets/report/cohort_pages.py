@@ -104,11 +104,11 @@ class CohortPages:
             tally=tally,
             model=cards[0],
             featured=[
-                (card, calls.matches(patients, card.predictor, model_calls))
+                (card, calls.same_calls(patients, card.predictor, model_calls))
                 for card in cards
                 if card.predictor in featured
             ],
-            called=calls.matches(patients, MODEL, patients.truth),
+            called=calls.same_calls(patients, MODEL, patients.truth),
             calibrator=results.calibrators(backbone).get(None),
             calibration=calibration,
             calibration_curve=self._calibration_curve(backbone),

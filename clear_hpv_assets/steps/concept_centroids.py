@@ -39,20 +39,23 @@ from clear_hpv_assets.store.tables import read_rows, write_rows
 
 
 def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
-    units = plan.unfinished(graph.CENTROIDS, folds)
-    if not units:
+    # Each step below asks anew what is unfinished: what rests on a mended output is made again.
+    if all(plan.has_finished(graph.CENTROIDS_STEP, fold) for fold in folds):
         return 0
-    elbows, atlases = plan.unfinished(graph.ELBOWS), plan.unfinished(graph.SHARED_CONCEPTS)
-    if elbows or atlases:  # Both rest on every fold's model.
-        mil_models.run(runtime, plan, [EVERY_FOLD])
+    if plan.unfinished(graph.ELBOWS) or plan.unfinished(graph.SHARED_CONCEPTS):
+        mil_models.run(runtime, plan, [EVERY_FOLD])  # Both rest on every fold's model.
     unpack(runtime, plan)
+    elbows = plan.unfinished(graph.ELBOWS)
     runtime.run(
         "Choosing K", [Task(str(each), partial(_find_elbow, plan, each)) for each in elbows]
     )
+    atlases = plan.unfinished(graph.SHARED_CONCEPTS)
     runtime.run(
         "Finding the atlas",
         [Task(f"The atlas of {each.backbone}", partial(_share, plan, each)) for each in atlases],
     )
+    if not (units := plan.unfinished(graph.CENTROIDS, folds)):
+        return 0
     tasks = [Task(str(unit), partial(_discover, plan, unit)) for unit in units]
     # Each fold under way keeps its h on disk, in float16.
     spill_bytes = sum(_tile_counts(plan, units[0])) * 2 * plan.cohort.training.hidden_width

@@ -361,6 +361,20 @@ FAMILIARITY = Table(
         _flag("unfamiliar", "true if over 30% of the tiles, and at least three, are"),
     ),
 )
+_OF_THE_BACKBONE = (
+    _number("margin", "the backbone's positive logit minus its negative one"),
+    _number("bias", "margin minus the sum of the contributions; NULL for `transmil`"),
+    _computed(
+        "probability",
+        "the calibrated one, as the pages show it; only for the backbone on the label",
+        f"if({_IS_MODEL}, 1 / (1 + exp(-c.slope * t.margin - c.intercept)), NULL)",
+    ),
+    _computed(
+        "calibrated_bias",
+        "its log-odds minus the sum of the calibrated contributions",
+        "c.slope * t.bias + c.intercept",
+    ),
+)
 PREDICTIONS = Table(
     "predictions",
     "Each held-out slide's scores.",
@@ -373,18 +387,7 @@ PREDICTIONS = Table(
         ),
         _PREDICTED,
         Column("cutoff", "DOUBLE", "of the score; chosen without the slide's own fold", _CUTOFF),
-        _number("margin", "the backbone's positive logit minus its negative one"),
-        _number("bias", "margin minus the sum of the contributions; NULL for `transmil`"),
-        _computed(
-            "probability",
-            "the calibrated one, as the pages show it; only for the backbone on the label",
-            f"if({_IS_MODEL}, 1 / (1 + exp(-c.slope * t.margin - c.intercept)), NULL)",
-        ),
-        _computed(
-            "calibrated_bias",
-            "its log-odds minus the sum of the calibrated contributions",
-            "c.slope * t.bias + c.intercept",
-        ),
+        *_OF_THE_BACKBONE,
     ),
 )
 CALIBRATORS = Table(
@@ -513,7 +516,7 @@ ENSEMBLE_PREDICTIONS = Table(
         _number("spread", "standard deviation over folds"),
         Column("cutoff", "DOUBLE", "0, or the backbone's own for it and `distilled`", _CUTOFF),
         _PREDICTED,
-        *PREDICTIONS.columns[-4:],
+        *_OF_THE_BACKBONE,
     ),
 )
 ENSEMBLE_FRACTIONS = Table(

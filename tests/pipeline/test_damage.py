@@ -86,7 +86,8 @@ def test_one_run_mends_damage_everywhere(study, finished, cli):
     ]:
         cut_short(file)
     for command in (["status"], ["sql", "FROM embeddings LIMIT 1"], ["check"], ["run"]):
-        assert cli(study, *command).exit_code == 0
+        result = cli(study, *command)
+        assert result.exit_code == 0, result.stderr[-500:]
     assert_same_results(study, finished)
     assert [status.to_do for status in study.status()] == [None, None]
     assert page.stat().st_size == size

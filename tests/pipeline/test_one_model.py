@@ -38,10 +38,11 @@ def test_the_atlas_takes_each_slide_s_evidence_from_the_fold_that_held_it_out(st
 
 def test_the_ensemble_averages_log_odds_and_its_contributions_add_up_to_them(finished):
     keys = ["method", "weighting", "classifier", "slide_id"]
+    blank = dict.fromkeys(keys, "")
     folds = finished.sql("FROM predictions WHERE cohort = 'external' AND target = 'label'")
-    joint = finished.sql("FROM ensemble_predictions WHERE target = 'label'").fillna("")
+    joint = finished.sql("FROM ensemble_predictions WHERE target = 'label'").fillna(blank)
     assert len(joint) * 3 == len(folds)
-    for key, own in folds.fillna("").groupby(keys):
+    for key, own in folds.fillna(blank).groupby(keys):
         if key[0] == "backbone":
             expected = expit(own.margin.mean())
         elif key[2] == "logistic":

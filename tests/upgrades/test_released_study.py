@@ -97,7 +97,8 @@ def test_a_later_version_with_more_columns_and_settings_opens_it(released, tmp_p
             "    of_model: bool = False\n",
             "    of_model: bool = False\n"
             "    def __post_init__(self):\n"
-            "        vars(self)['columns'] += (Column('later', 'DOUBLE', ''),)\n",
+            "        later = Column('later', 'DOUBLE', '')\n"
+            "        vars(self)['columns'] += () if later in self.columns else (later,)\n",
         )
     )
     for file in package.glob("*/settings.py"):
