@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from clear_hpv_assets.cohorts.table import Row, Sheet
-from clear_hpv_assets.cohorts.values import is_missing
+from clear_hpv_assets.cohorts.values import is_missing, name_key
 from clear_hpv_assets.errors import UserError
 
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
@@ -50,7 +50,7 @@ def stated(table: Sheet, column: int, row: Row) -> str:
 
 
 def _is_ambiguous(cell: str) -> bool:
-    return bool(_PLAIN.fullmatch(cell) and _GROUPED.fullmatch(cell))
+    return all(pattern.fullmatch(name_key(cell)) for pattern in (_PLAIN, _GROUPED))
 
 
 def _decimal_marks(table: Sheet, column: int) -> set[str]:
@@ -68,5 +68,5 @@ def _ungrouped(cell: str) -> str:
 
 
 def _number(cell: str) -> float:
-    plain = _ungrouped(cell.replace("\N{MINUS SIGN}", "-"))
+    plain = _ungrouped(name_key(cell))
     return float(plain.replace(",", ".")) if _PLAIN.fullmatch(plain) else math.nan

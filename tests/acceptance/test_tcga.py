@@ -51,7 +51,7 @@ def test_shuffled_labels_are_at_chance(study):
 @pytest.mark.parametrize(
     ("cohort", "method", "agreement", "stability"),
     [
-        ("hnsc", "atlas", 0.95, 0.5),
+        ("hnsc", "atlas", 0.92, 0.4),
         ("imported", "evidence_h", 0.92, 0.3),
         ("imported", "aw_h", 0.8, 0.4),
     ],

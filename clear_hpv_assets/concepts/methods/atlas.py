@@ -22,8 +22,8 @@ from clear_hpv_assets.concepts.starts import find_start
 from clear_hpv_assets.concepts.states import BLOCK_TILES, TileStates, as_float32
 
 COMPONENTS = 32
-NEIGHBOUR_SHARE = 0.35
-"""Of a tile's look. More makes smoother maps, and loses structures that are one tile wide."""
+NEIGHBOUR_SHARE = 0.45
+"""Of a tile's look. Under a half, so that a lone tile stays nearer to its own tissue."""
 EVIDENCE_WEIGHT = 0.9
 """The evidence's standard deviation, where a look has length 1."""
 EVIDENCE_POWER = 0.75
