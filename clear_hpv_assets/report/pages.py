@@ -1,5 +1,6 @@
 """Filling templates, and naming the files that they link to. Users' text is always escaped."""
 
+import math
 import re
 from functools import cache
 from pathlib import Path
@@ -63,6 +64,7 @@ def _environment() -> Environment:
         "decimal": wording.decimal,
         "percent": wording.percent,
         "probability": wording.probability,
+        "log_odds": lambda p: math.log(p / (1 - p)),
         "p_value": wording.p_value,
         "signed": wording.signed,
         "counted": wording.counted,

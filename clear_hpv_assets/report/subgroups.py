@@ -2,10 +2,13 @@
 
 import re
 
+from clear_hpv_assets.evaluation.subgroups import FEWEST_FOR_AUC_TEST
 from clear_hpv_assets.report.results import Results, Row, grouped
 from clear_hpv_assets.report.wording import decimal, p_value
 
 SIGNIFICANT = 0.05
+NOTABLE_GAP = 0.1
+"""In AUC. Few patients cannot prove such a gap, and a reader should still hear of it."""
 
 
 def by_grouping(results: Results, backbone: str) -> dict[str, list[Row]]:
@@ -35,6 +38,13 @@ def standing_out(results: Results, backbone: str) -> list[Row]:
     return found
 
 
+def _lagging(rows: list[Row]) -> Row | None:
+    counts = [f"n_{side}{end}" for side in ("positive", "negative") for end in ("", "_elsewhere")]
+    large = (row for row in rows if min(map(row.__getitem__, counts)) >= FEWEST_FOR_AUC_TEST)
+    lagging = (row for row in large if row["auc_elsewhere"] - row["auc"] >= NOTABLE_GAP)
+    return min(lagging, key=lambda row: row["auc"], default=None)
+
+
 def cautions(results: Results, backbone: str) -> list[str]:
     names = results.subject.positive_name, results.subject.negative_name
 
@@ -46,9 +56,19 @@ def cautions(results: Results, backbone: str) -> list[str]:
                 parts.append(f"{round(row[rate + end] * n)} of {n} {name} {verb}")
         return ", ".join(parts)
 
-    return [
-        f"It does not do equally well by {row['grouping']} ({p_value(row['p'])}). In "
-        f"\u201c{row['value']}\u201d: {figures(row, '')}. In all others: "
-        f"{figures(row, '_elsewhere')}."
-        for row in standing_out(results, backbone)
-    ]
+    def both(row: Row) -> str:
+        own, others = figures(row, ""), figures(row, "_elsewhere")
+        return f"In \u201c{row['value']}\u201d: {own}. In all others: {others}."
+
+    clear = {row["grouping"]: row for row in standing_out(results, backbone)}
+    sentences = []
+    for name, rows in by_grouping(results, backbone).items():
+        if row := clear.get(name):
+            sentences.append(
+                f"It does not do equally well by {name} ({p_value(row['p'])}). {both(row)}"
+            )
+        elif row := _lagging(rows):
+            sentences.append(
+                f"It may not do equally well by {name}, though that could be chance. {both(row)}"
+            )
+    return sentences
