@@ -26,7 +26,7 @@ def calibration(figure: Figure, bins: Sequence[tuple[float, Estimate, int]], pos
     axes.vlines(expected, low, high, color=POSITIVE, linewidth=1.2, clip_on=False)
     axes.plot(expected, observed, "o", color=POSITIVE, clip_on=False)
     for x, y, (_, _, n) in zip(expected, high, bins, strict=True):
-        axes.annotate(str(n), (x, y), (0, 3), textcoords="offset points", ha="center", color=MUTED)
+        axes.annotate(str(n), (x, y), (0, 6), textcoords="offset points", ha="center", color=MUTED)
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.08))
     axes.set(xlabel="Probability given", ylabel=f"Share who are {positive}")
 

@@ -25,7 +25,6 @@ from clear_hpv_assets.defs.runner import open_instance
 from clear_hpv_assets.engine.checks import CheckError
 from clear_hpv_assets.engine.explanations import check_fractions
 from clear_hpv_assets.engine.graph import STEPS, Stage
-from clear_hpv_assets.steps import concept_fractions
 from clear_hpv_assets.steps.splits import check_patients_apart
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.publication import load_publication
@@ -165,7 +164,7 @@ def test_an_external_cohort_that_is_materialized_first_has_its_models_trained(st
 
 def test_a_check_runs_though_its_output_is_stored(study, monkeypatch):
     study.run("train")
-    monkeypatch.setattr(concept_fractions, "_TOLERANCE", 0)
+    monkeypatch.setattr("clear_hpv_assets.engine.explanations._TOLERANCE", 0)
     assert "do not sum to 1" in materialize(study, ["concept_fractions"], "train|0").message
     assert shown(study)["concept_fractions", "train|0", "fractions_sum_to_one"] == "FAILED"
 
