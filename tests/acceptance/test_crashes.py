@@ -44,7 +44,7 @@ openslide.OpenSlide.__init__ = open_or_crash
 def unbroken(tmp_path_factory):
     root = tmp_path_factory.mktemp("unbroken")
     training = QUICK["training"] | {"max_epochs": 10}
-    write_slide_cohort(root, "a", 20, grid=(5, 5), folds=8, training=training)
+    write_slide_cohort(root, "a", 20, grid=(5, 5), folds=8, backbones=["clam"], training=training)
     subprocess.run([COMMAND, "run"], cwd=root, check=True)
     return Study(root)
 

@@ -175,7 +175,7 @@ def test_the_browser_shows_what_is_true(tmp_path, restarted_afterwards):
         assets = f"{servers.dagster}/assets"
         fold = f"{assets}/concept_fractions?view=partitions&partition=train%7C1"
         shows(page, fold, "Materialized (7)", "Missing (2)", "Failed (0)")
-        page.get_by_text(str(6 * 3 * 2 * 4), exact=True).wait_for()
+        page.get_by_text(str(6 * 4 * 2 * 4), exact=True).wait_for()
         for asset, link, text in [
             ("report", "/reports/train/index.html", "The model tells HPV+ from HPV-"),
             ("registered_models", "train-additive-fold1/versions/1", "current"),
@@ -198,7 +198,7 @@ def test_the_browser_shows_what_is_true(tmp_path, restarted_afterwards):
 
         # A run that is cancelled stays so, and its cohort and the external one are out of date.
         endless = QUICK["training"] | {"min_epochs": 10**6, "max_epochs": 10**6}
-        edit_cohort_file(root, "train", training=endless)
+        edit_cohort_file(root, "train", backbones=["clam"], training=endless)
         wait_for(
             lambda: [r.status.value for r in runs(study)[before + 2 :]] == ["STARTED"], pause=2
         )
