@@ -47,10 +47,13 @@ def _cohort_asset(step: Step) -> dg.AssetsDefinition:
     def asset(context: dg.AssetExecutionContext, runtime: dg.ResourceParam[Runtime]) -> Events:
         name = cohort_named(runtime.layout, context.partition_key)
         done = yield from _execute(context, runtime, step, name, [EVERY_FOLD])
-        plan = Plan.load(runtime.layout, name)
-        need = next_need(runtime.layout, name, False) if Check.UP_TO_DATE in step.checks else None
+        with runtime.locking(name):  # Another run may be drawing the report anew.
+            plan, metadata = Plan.load(runtime.layout, name), {"computed now": done}
+            metadata |= events.metadata(plan, step)
+            is_checked = Check.UP_TO_DATE in step.checks
+            need = next_need(runtime.layout, name, False) if is_checked else None
         yield dg.MaterializeResult(
-            metadata={"computed now": done} | events.metadata(plan, step),
+            metadata=metadata,
             data_version=dg.DataVersion(data_version(plan, step)),
             check_results=[events.verdict(step, check, need) for check in step.checks],
         )
