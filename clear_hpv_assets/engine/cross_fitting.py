@@ -28,8 +28,9 @@ def write_cross_fits(plan: Plan, scored: pd.DataFrame, folder: Path) -> None:
         if rows["target"].iloc[0] == "label":
             calibrators += fit_calibrators(rows, plan.cohort.operating_point)
         if plan.cohort.covariates:
-            predictions += predict_from_covariates(rows, covariates_of(plan, rows["slide_id"]))
-            risks += _risks(plan, rows)
+            covariates = covariates_of(plan, rows["slide_id"])
+            predictions += predict_from_covariates(rows, covariates)
+            risks += _risks(plan, rows, covariates)
     write_rows(folder, schemas.CALIBRATORS, calibrators)
     write_rows(folder, schemas.PREDICTIONS, predictions)
     write_rows(folder, schemas.SURVIVAL_RISKS, risks)
@@ -105,7 +106,7 @@ def _sigmoid(rows: pd.DataFrame, logits: np.ndarray) -> tuple[np.ndarray, float]
     return fit_sigmoid(logits, rows["truth"].to_numpy(bool), weights)
 
 
-def _risks(plan: Plan, rows: pd.DataFrame) -> Iterator[Row]:
+def _risks(plan: Plan, rows: pd.DataFrame, covariates: pd.DataFrame) -> Iterator[Row]:
     entries = [plan.embedded[slide_id].entry for slide_id in rows["slide_id"]]
     if (target := rows["target"].iloc[0]) not in entries[0].times:
         return
@@ -113,7 +114,6 @@ def _risks(plan: Plan, rows: pd.DataFrame) -> Iterator[Row]:
 
     time = np.array([entry.times[target] for entry in entries], float)
     event, patients = rows["truth"].to_numpy(float, na_value=np.nan), rows["patient_id"].to_numpy()
-    covariates = covariates_of(plan, rows["slide_id"])
     for _, tested, others in _folds(rows):
         if (
             others.any()

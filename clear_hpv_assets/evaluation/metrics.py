@@ -7,7 +7,6 @@ import pandas as pd
 
 from clear_hpv_assets.evaluation.intervals import (
     auc_interval,
-    bootstrap_interval,
     ratio,
     wilson_interval,
 )
@@ -78,7 +77,7 @@ def estimate(panel: Panel, counts: np.ndarray) -> np.ndarray:
     """Each metric of all the panel's cases together, and its 95% interval, (3, M, G)."""
     values = measure(panel, panel.ranking, counts)
     value = dict(zip(METRICS, values[..., 0], strict=True))
-    ends = dict(zip(METRICS, np.stack(bootstrap_interval(values), axis=1), strict=True))
+    ends: dict[str, np.ndarray] = {}
     scored, yes = np.isfinite(panel.predicted), panel.predicted == 1
     positive, negative = (scored & (panel.truth[:, None] == side) for side in (1, 0))
     known = positive | negative
@@ -99,7 +98,7 @@ def estimate(panel: Panel, counts: np.ndarray) -> np.ndarray:
     reach = np.hypot(*(ends[name] - value[name] for name in ("recall", "specificity")))
     ends["balanced_accuracy"] = value["balanced_accuracy"] + reach * [[-0.5], [0.5]]
     # A distance from the backbone is never under 0, so resampling would only push it up.
-    ends["recovery"] = np.full_like(ends["recovery"], np.nan)
+    ends["recovery"] = np.full_like(ends["auc"], np.nan)
     by_chance = _chance_agreement(panel, lambda cases: cases.sum(axis=0, keepdims=True).T)[:, 0]
     ends["kappa"] = ratio(ends["agreement"] - by_chance, 1 - by_chance).clip(min=-1)
     for name in ("agreement", "kappa"):

@@ -43,9 +43,9 @@ def tally(slides: Panel, patients: Panel, is_external: bool) -> Tally:
 
 def cut_off_cautions(results: Results, backbone: str, model: Scorecard) -> list[str]:
     """Where an external cohort falls clearly short of the training cohort's held-out patients."""
-    lost = []
+    lost, training = [], _in_training(results, backbone)
     for name, metric in (("sensitivity", "recall"), ("specificity", "specificity")):
-        here, there = model.metrics[metric], _in_training(results, backbone).get(name)
+        here, there = model.metrics[metric], training.get(name)
         if here.value is None or here.high is None or there is None:
             continue
         if here.high < there and there - here.value >= NOTABLE_DROP:

@@ -130,6 +130,7 @@ def _judge_backbones(
 ) -> Iterator[tuple[schemas.Table, pd.DataFrame]]:
     """Their calibration and their subgroups, where there are labels."""
     own = joint.query("method == 'backbone' and target == 'label'").dropna(subset="truth")
+    groups = _subgroups(plan)
     overall, curves, subgroups = [], [], []
     for backbone, rows in own.groupby("backbone"):
         keys = {"backbone": backbone}
@@ -137,7 +138,7 @@ def _judge_backbones(
         if len(patients):  # A model of the first release has no probabilities.
             overall.append(keys | calibration(patients))
             curves.append(pd.DataFrame(calibration_curve(patients)).assign(**keys))
-        subgroups.append(subgroup_metrics(rows, _subgroups(plan), plan.cohort.seed).assign(**keys))
+        subgroups.append(subgroup_metrics(rows, groups, plan.cohort.seed).assign(**keys))
     if overall:
         yield schemas.CALIBRATION, pd.DataFrame(overall)
         yield schemas.CALIBRATION_CURVE, pd.concat(curves)
