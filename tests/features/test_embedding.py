@@ -138,6 +138,20 @@ def test_tuning_changes_no_output(name):
     torch.testing.assert_close(tuned(x), plain(x), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"qkv_bias": False}, {"reg_tokens": 2}, {"qk_norm": True}, {"global_pool": "avg"}],
+)
+def test_a_last_block_with_sharp_attention_and_biases_gives_timm_s_output(options):
+    torch.manual_seed(0)
+    plain = timm.create_model("test_vit", num_classes=0, depth=2, **options).eval()
+    for parameter in plain.requires_grad_(False).blocks[-1].parameters():
+        parameter.normal_(0, 0.4)
+    x = torch.randn(3, 3, 160, 160)
+    tuned = tune(copy.deepcopy(plain), torch.device("cpu"), torch.float32)
+    torch.testing.assert_close(tuned(x), plain(x), atol=1e-4, rtol=1e-4)
+
+
 def test_weights_halved_for_a_gpu_run_under_autocast():
     network = CATALOG["uni2-h"].network
     narrow = {"depth": 2, "embed_dim": 48, "num_heads": 2, "init_values": 1.0}
