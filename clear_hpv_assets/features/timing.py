@@ -47,7 +47,9 @@ def _time(encoder: str, device: str) -> float:
     else:
         module = build(network, "cpu")
 
-    precision = torch.bfloat16 if device == "cpu" and cpu_prefers_bfloat16() else torch.float32
+    # Only real weights can pass `load_on_cpu`'s test. Transformers' do, and ResNets' do not.
+    is_rounded = device == "cpu" and type(module) is VisionTransformer and cpu_prefers_bfloat16()
+    precision = torch.bfloat16 if is_rounded else torch.float32
     loaded = LoadedEncoder(network, module, torch.device(device), precision)
     tiles = np.zeros((loaded.batch_size, network.resize_px, network.resize_px, 3), np.uint8)
     loaded.embed(tiles)
