@@ -161,11 +161,11 @@ def chosen_afterwards(subject: Subject, model: Scorecard, backbone: str) -> list
     return sentences
 
 
-def limited_to_regions(subject: Subject, slides: Sequence[Row]) -> list[tuple[bool, str]]:
+def tiles_left_out(subject: Subject, slides: Sequence[Row]) -> list[tuple[bool, str]]:
     """What sampling and annotations did to the tiles, and whether each sentence calls for care."""
     own, found = subject.regions, []
-    if share_left_out(slides, "n_unsampled"):
-        share = percent(share_left_out(slides, "n_unsampled"))
+    if unsampled := share_left_out(slides, "n_unsampled"):
+        share = percent(unsampled)
         found.append((False, f"Large slides are sampled, which leaves out {share} of the tiles."))
     if own:
         share = percent(share_left_out(slides, "n_outside"))

@@ -118,7 +118,7 @@ class CohortPages:
             given_away=answer.given_away_by_site(cards, tally),
             excluded=answer.chosen_afterwards(subject, cards[0], backbone),
             excluded_share=answer.share_left_out(results.slides, "n_excluded"),
-            regions=answer.limited_to_regions(subject, results.slides),
+            regions=answer.tiles_left_out(subject, results.slides),
             comparisons=results.comparisons(backbone),
             atlas=atlas,
             leading=answer.leading_concepts(atlas, target) if atlas else [],

@@ -120,5 +120,5 @@ def test_an_external_cohort_of_other_regions_is_a_caution(subject, learnt, given
     slides = [
         {"status": "ok", "n_tiles": 1, "n_unsampled": None, "n_outside": None, "n_excluded": None}
     ]
-    found = answer.limited_to_regions(replace(subject, scored_by="other", **regions), slides)
+    found = answer.tiles_left_out(replace(subject, scored_by="other", **regions), slides)
     assert [words in text for needs_care, text in found if needs_care] == [True] * bool(words)
