@@ -1,8 +1,7 @@
 """Embedding a slide in pieces, so that it can use every worker, and no tile is embedded twice."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,8 @@ from clear_hpv_assets.engine.slide import (
 from clear_hpv_assets.errors import SlideError, UserError
 from clear_hpv_assets.slides.spread import spread_sample
 from clear_hpv_assets.store.bags import read_embeddings, read_positions
+from clear_hpv_assets.store.files import delete
+from clear_hpv_assets.store.fingerprints import checksum
 from clear_hpv_assets.store.layout import Layout
 
 Tiles = np.ndarray | range
@@ -44,8 +45,7 @@ def piece_sizes(counts: Sequence[int], n_workers: int) -> Iterator[int]:
 
 
 def piece_folder(layout: Layout, bag: Path, tiles: Tiles) -> Path:
-    digest = hashlib.sha256(np.array(tiles, "<i8").tobytes()).hexdigest()[:24]
-    return layout.output(KIND, f"{_family(bag)}-{digest}")
+    return layout.output(KIND, f"{_family(bag)}-{checksum(tiles)[:24]}")
 
 
 class Stock:
@@ -88,6 +88,13 @@ def joined(
     if not is_found.all():
         raise UserError("Embedded tiles were deleted while this run needed them. Run again.")
     return wanted, bag
+
+
+def use_up(join: Callable[[], object], sources: Sequence[Path]) -> None:
+    """A slide's pieces go once it is stored, so that a cohort is never on the disk twice."""
+    join()
+    for piece in (source for source in sources if source.parent.name == KIND):
+        delete(piece)
 
 
 def _family(folder: Path) -> str:

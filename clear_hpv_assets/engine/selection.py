@@ -1,6 +1,5 @@
 """Choosing among a slide's embedded tiles, by its annotations and by excluded concepts."""
 
-import hashlib
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -28,6 +27,7 @@ from clear_hpv_assets.store.bags import (
     read_positions,
     write_embeddings,
 )
+from clear_hpv_assets.store.fingerprints import checksum
 from clear_hpv_assets.store.schemas import TILES
 from clear_hpv_assets.store.tables import copy_rows
 
@@ -61,7 +61,7 @@ def select(plan: Plan, slide: StoredSlide, folder: Path) -> SelectionRecord:
     np.savez(folder / _INSIDE_FILE, classes=np.array(list(inside), str), masks=masks)
     return SelectionRecord(
         n_tiles=len(kept),
-        kept=hashlib.sha256(kept.astype("<i8").tobytes()).hexdigest(),
+        kept=checksum(kept),
         n_unsampled=record.n_tiles - len(embedded),
         n_outside=len(embedded) - len(annotated),
         n_excluded=len(annotated) - len(kept),

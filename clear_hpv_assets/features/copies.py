@@ -1,7 +1,10 @@
 """Find slides that are copies of each other by their embeddings, whatever the file or its name."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch
@@ -12,6 +15,7 @@ SAME_LONE_TILE = 0.05
 """The same for a slide of few tiles, whose next tile may be of another tissue."""
 FEW_TILES = 16
 _ROUNDING = 3e-3
+_READERS = 8
 
 
 @dataclass(frozen=True)
@@ -36,10 +40,15 @@ def find_copies(
         return
     own, other = (torch.tensor(np.array([bag.mean for bag in side])) for side in (bags, others))
     distances = torch.cdist(own, other).numpy()
-    for i in np.flatnonzero(may_pair.any(axis=1)).tolist():
-        j = int(np.where(may_pair[i], distances[i], np.inf).argmin())
-        if _is_copy(bags[i], others[j], float(np.quantile(distances[i, may_pair[i]], 0.75))):
-            yield i, j
+    nearest = np.where(may_pair, distances, np.inf).argmin(axis=1)
+    pairs = [(i, int(nearest[i])) for i in np.flatnonzero(may_pair.any(axis=1)).tolist()]
+
+    def is_copy(pair: tuple[int, int]) -> bool:
+        i, j = pair
+        return _is_copy(bags[i], others[j], float(np.quantile(distances[i, may_pair[i]], 0.75)))
+
+    with ThreadPoolExecutor(min(_READERS, os.cpu_count() or 1)) as readers:
+        yield from compress(pairs, readers.map(is_copy, pairs))
 
 
 def _is_copy(one: Bag, other: Bag, usual_distance: float) -> bool:

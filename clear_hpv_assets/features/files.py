@@ -151,7 +151,10 @@ def _check_shape(path: Path, shape: tuple[int, ...]) -> None:
 def _finite(path: Path, features: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         features = np.ascontiguousarray(features, "f2" if features.itemsize == 2 else "f4")
-    bad = np.flatnonzero(~np.isfinite(features).all(axis=1))
+    if features.itemsize == 2:  # By the exponent's bits: NumPy tests float16 five times slower.
+        bad = np.flatnonzero((features.view("u2") & 0x7C00).max(axis=1) == 0x7C00)
+    else:
+        bad = np.flatnonzero(~np.isfinite(features).all(axis=1))
     if len(bad):
         raise SlideError(
             f"{path} has NaN or infinite values in {len(bad)} of its {len(features)} tiles "

@@ -34,9 +34,8 @@ from clear_hpv_assets.hardware import FOR_ENCODERS
 from clear_hpv_assets.slides.settings import TileSettings
 from clear_hpv_assets.steps.tiles import read_features
 from clear_hpv_assets.store.bags import read_blocks, read_positions, write_embeddings
-from clear_hpv_assets.store.files import delete
 from clear_hpv_assets.store.schemas import CLINICAL, OUTCOMES, SLIDES, TILES
-from clear_hpv_assets.store.tables import copy_rows, table_file, write_rows
+from clear_hpv_assets.store.tables import copy_rows, count_rows, table_file, write_rows
 
 
 def run(runtime: Runtime, plan: Plan) -> int:
@@ -111,15 +110,13 @@ def _embed_scans(
             cuts = (own[start : start + size] for start in range(0, len(own), size))
             parts = {pieces.piece_folder(layout, bag, cut): cut for cut in cuts}
             sources[bag] += parts
-            joins.append(slide_task(slide, bag, partial(_join, slide, sources[bag], encoder.width)))
+            join = slide_task(slide, bag, partial(_join, slide, sources[bag], encoder.width))
+            joins.append(replace(join, work=partial(pieces.use_up, join.work, sources[bag])))
         for folder, tiles in parts.items():
             task = slide_task(slide, folder, partial(_embed, slide, tiles, encoder, weights))
             tasks.append(replace(task, size=len(tiles), devices=FOR_ENCODERS))
     runtime.run("Embedding", tasks)
     runtime.run("Joining slides' pieces", joins)
-    for folder in (each for own in sources.values() for each in own):
-        if folder.parent.name == pieces.KIND:
-            delete(folder)
 
 
 def write_slide_table(plan: Plan) -> None:
@@ -182,7 +179,7 @@ def _write(
 def _copy(features: Content, settings: TileSettings, folder: Path) -> BagRecord:
     bag = read_features(features, None, settings)[0].features
     write_embeddings(folder / EMBEDDINGS_FILE, [bag], bag.shape[1], bag.dtype)
-    return _read_back(folder)
+    return _record(folder, [bag])
 
 
 def _copy_selected(slide: StoredSlide, folder: Path) -> BagRecord:
@@ -191,9 +188,13 @@ def _copy_selected(slide: StoredSlide, folder: Path) -> BagRecord:
 
 
 def _read_back(folder: Path) -> BagRecord:
+    return _record(folder, read_blocks(folder / EMBEDDINGS_FILE))
+
+
+def _record(folder: Path, blocks: Iterable[np.ndarray]) -> BagRecord:
     """The mean vector serves as a reference predictor, and is finite only if every value is."""
-    blocks = [(len(block), mean_vector(block)) for block in read_blocks(folder / EMBEDDINGS_FILE)]
-    counts, means = zip(*blocks, strict=True)
+    counts, means = zip(*((len(block), mean_vector(block)) for block in blocks), strict=True)
     mean = np.average(means, axis=0, weights=counts)
     np.save(folder / MEAN_FILE, mean)
-    return BagRecord(n_tiles=sum(counts), width=len(mean), finite=bool(np.isfinite(mean).all()))
+    n_stored = count_rows(folder / EMBEDDINGS_FILE)
+    return BagRecord(n_tiles=n_stored, width=len(mean), finite=bool(np.isfinite(mean).all()))

@@ -1,6 +1,5 @@
 """The `tiles` step: each slide's tissue mask and tile table."""
 
-import hashlib
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -27,7 +26,7 @@ from clear_hpv_assets.features.older_stamp import place_on_tissue
 from clear_hpv_assets.slides.opening import SlideInfo, corrected_up_to_px, slide_info
 from clear_hpv_assets.slides.settings import TileSettings
 from clear_hpv_assets.slides.tiling import tile_slide
-from clear_hpv_assets.store.fingerprints import fingerprint
+from clear_hpv_assets.store.fingerprints import checksum, fingerprint
 from clear_hpv_assets.store.schemas import TILES
 from clear_hpv_assets.store.tables import write_columns
 
@@ -84,10 +83,9 @@ def _tile(slide: Slide, settings: TileSettings, folder: Path) -> TilesRecord:
     _write_tiles(folder, len(tiling.xy), tiling.xy, tiling.size)
     Image.fromarray(tiling.overview).save(folder / OVERVIEW_FILE, quality=88)
     Image.fromarray(tiling.mask).save(folder / MASK_FILE)
-    positions = hashlib.sha256(tiling.xy.astype("<i4").tobytes()).hexdigest()
     return TilesRecord(
         n_tiles=len(tiling.xy),
-        grid=fingerprint(scan.digest, positions, tiling.size),
+        grid=fingerprint(scan.digest, checksum(tiling.xy, "<i4"), tiling.size),
         info=asdict(tiling.info),
         focus=tiling.focus,
         ink=tiling.ink,

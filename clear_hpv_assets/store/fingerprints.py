@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic_core import to_jsonable_python
 
 from clear_hpv_assets.errors import printable
@@ -21,6 +23,11 @@ def fingerprint(*parts: object) -> str:
     """Of anything that pydantic can write as JSON."""
     text = json.dumps(to_jsonable_python(parts, context=FINGERPRINTING), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def checksum(numbers: ArrayLike, dtype: str = "<i8") -> str:
+    """Of tiles' numbers or positions."""
+    return hashlib.sha256(np.asarray(numbers, dtype).tobytes()).hexdigest()
 
 
 def stamp(files: Iterable[Path]) -> str:

@@ -178,6 +178,8 @@ def spoiled(value):
         ({"features": spoiled(np.nan)}, {}, r"1 of its 12 tiles \(rows 7\)"),
         ({"features": spoiled(-np.inf)}, {}, "infinite"),
         ({"features": spoiled(1e300)}, {}, "infinite"),
+        ({"features": spoiled(np.nan).astype("f2")}, {}, r"1 of its 12 tiles \(rows 7\)"),
+        ({"features": spoiled(-np.inf).astype("f2")}, {}, r"1 of its 12 tiles \(rows 7\)"),
         ({"features": np.zeros(0)}, {}, "no tiles"),
         ({"features": np.zeros(768)}, {}, "one row for each tile"),
         ({"features": np.zeros((2, 12, 6))}, {}, "one row for each tile"),
