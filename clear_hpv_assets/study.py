@@ -402,10 +402,11 @@ class Study:
         with_pages: bool = True,
     ) -> list[dict[str, Any]]:
         """As `predict`, but return the rows as dicts."""
-        from clear_hpv_assets.commands.predict import predict
-
         paths, local = list(map(_absolute, files)), _absolute(weights) if weights else None
         with self._writing() as runtime, FileLock(self.layout.lock("run-predict")):
+            runtime.warm_up()
+            from clear_hpv_assets.commands.predict import predict
+
             return predict(runtime, cohort, paths, assume_mpp, local, with_pages)
 
     def export(
@@ -641,9 +642,11 @@ class Study:
                 raise UserError(f"The cohort {name!r} {need.reason}, which did not finish.")
             if tried.count(attempt := (need, last_edit(self.layout, name))) == 2:
                 raise RuntimeError(f"{name}: a run succeeded, yet {need.reason}.")
+            self._display.say(f"{name}: {need.reason}.")
+            if need.step.stage is not Stage.REPORT:
+                runtime.warm_up()
             from clear_hpv_assets.defs.runner import run_stage
 
-            self._display.say(f"{name}: {need.reason}.")
             run_stage(runtime, name, need.step.stage)
             tried.append(attempt)
         if self.layout.unsettled(name).exists():

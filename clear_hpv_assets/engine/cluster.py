@@ -111,7 +111,7 @@ def _local_cluster() -> Iterator[SpecCluster]:
     # Ctrl-C reaches the workers too. They wait to be closed, or each would print a traceback.
     shared["preload"] = [
         "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)",
-        f"import gc\ngc.set_threshold({YOUNG_OBJECTS})",
+        f"import atexit, gc\ngc.set_threshold({YOUNG_OBJECTS})\natexit.register(gc.freeze)",
     ]
     with (
         dask.config.set(settings),

@@ -46,6 +46,17 @@ class Runtime(ExitStack):
         self.display = display
         self._offered: set[str] = set()
         self._devices_told: set[str] = set()
+        self._loading: list[Future] = []
+
+    def warm_up(self) -> None:
+        """Have our own workers load the slow libraries now, while this process loads its own."""
+        if not (self._loading or os.environ.get(SCHEDULER_VARIABLE)):
+            self._loading = [
+                self._client.submit(
+                    _load_libraries, workers=worker, allow_other_workers=True, pure=False
+                )
+                for worker in self._client.nthreads()
+            ]
 
     @contextmanager
     def locking(self, cohort: str) -> Iterator[None]:
@@ -66,8 +77,12 @@ class Runtime(ExitStack):
         if not tasks:
             return 0
         tasks = sorted(tasks, key=lambda task: -task.size)
+        from distributed import as_completed
+
         from clear_hpv_assets.engine.cluster import offered_resources
 
+        # First those: two threads that import at once can see a module half loaded.
+        list(as_completed(self._loading, loop=self._client.loop))
         # Never fewer: a GPU's tasks wait for its worker while that restarts.
         self._offered |= offered_resources(self._client)
         if any(task.devices for task in tasks):
@@ -158,3 +173,7 @@ class Runtime(ExitStack):
         if not client.nthreads():
             self.display.say("Waiting for a Dask worker to join.")
         return client
+
+
+def _load_libraries() -> None:
+    import clear_hpv_assets.engine.bags  # noqa: F401 - PyTorch, scikit-learn, Arrow and the plan
