@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, softmax
 from scipy.stats import rankdata
+from sklearn import config_context
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedGroupKFold
@@ -107,7 +108,9 @@ def fit_logistic(
     vectors, truth = _checked(vectors, truth)
     scaler = StandardScaler().fit(vectors)
     standard = scaler.transform(vectors)
-    c = _tuned_c(standard, truth, patients)
+    # In fits this small, scikit-learn's checks of the input take longer than the fit.
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        c = _tuned_c(standard, truth, patients)
     fitted = plain_logistic(standard, truth, c or LOGISTIC_CS[0])
     if not c:
         return replace(fitted, weights=0 * fitted.weights, bias=0 * fitted.bias)
@@ -141,15 +144,16 @@ def _tuned_c(vectors: np.ndarray, truth: np.ndarray, patients: Sequence[str]) ->
     left, lengths, _ = np.linalg.svd(vectors, full_matrices=False)
     turned, weights = left * lengths, compute_sample_weight("balanced", truth)
     folds = [
-        (LogisticRegression(class_weight="balanced", max_iter=2000, warm_start=True), *sides)
+        (LogisticRegression(max_iter=2000, warm_start=True), *sides)
         for sides in StratifiedGroupKFold(n_folds).split(turned, truth, patients)
         if len(set(truth[sides[0]])) == len(sizes) and len(sides[1])
     ]
+    balanced = [compute_sample_weight("balanced", truth[fitted]) for _, fitted, _ in folds]
     best, least = 0.0, np.log(len(sizes)) - 1e-9
     scores = np.full((len(truth), len(sizes)), 1 / len(sizes))
     for c in LOGISTIC_CS:
-        for model, fitted, left_out in folds:
-            model.set_params(C=c).fit(turned[fitted], truth[fitted])
+        for (model, fitted, left_out), own in zip(folds, balanced, strict=True):
+            model.set_params(C=c).fit(turned[fitted], truth[fitted], own)
             scores[left_out] = model.predict_proba(turned[left_out])
         if (loss := log_loss(truth, scores, sample_weight=weights)) < least:
             best, least = float(c), loss

@@ -8,6 +8,7 @@ import numpy as np
 
 from clear_hpv_assets.concepts.familiarity import Familiar
 from clear_hpv_assets.concepts.methods import model_class
+from clear_hpv_assets.concepts.methods.atlas import Model as Atlas
 from clear_hpv_assets.concepts.model import ConceptModel, TrainingSide
 from clear_hpv_assets.concepts.settings import ATLAS
 from clear_hpv_assets.concepts.spill import keep
@@ -31,7 +32,8 @@ def discover(
     seed: int,
     scratch: Path,
     n_slots: int = 0,
-    atlas: ConceptModel | None = None,
+    atlas: Atlas | None = None,
+    looks: Iterable[np.ndarray] = (),
 ) -> dict[str, Discovered]:
     """Fit each method to a fold's training side.
 
@@ -39,7 +41,7 @@ def discover(
     large cohort takes about 1 KB a tile in `scratch` while this runs. A method's result does not
     depend on which others are listed. Empty concepts fill the k up to `n_slots`, so that folds
     which chose different k can share one numbering. The cohort's `atlas` takes the place of the
-    one that is fitted here.
+    one that is fitted here, and comes with the slides' `looks` in it.
     """
     classes = {method: model_class(method) for method in methods}
     if k < 1 or min(n_tiles, default=0) < 1:
@@ -51,17 +53,24 @@ def discover(
     for method, model_type in classes.items():
         model = model_type.fit(training)
         if atlas and method == ATLAS:
-            found[method] = replace(_describe(atlas, training, n_slots), refit=model)
+            placed = (atlas.place_looks(*own) for own in zip(looks, training.slides, strict=True))
+            fractions = _stacked([each.fractions for each in placed])
+            found[method] = Discovered(_completed(atlas, training, n_slots), fractions, model)
         else:
-            found[method] = _describe(model, training, n_slots)
+            model = _completed(model, training, n_slots)
+            found[method] = Discovered(model, _stacked(list(map(model.fractions, training.slides))))
     return found
 
 
-def _describe(model: ConceptModel, training: TrainingSide, n_slots: int) -> Discovered:
-    if model.has_concepts:
-        if n_slots > training.k:
-            model = replace(model, k=n_slots)  # type: ignore[call-arg]
-        concept = model.unmerged().place(training.sample.tiles).concept
-        model = replace(model, familiar=Familiar.fit(training.sample, concept))
-    by_slide = [model.fractions(slide) for slide in training.slides]
-    return Discovered(model, {name: np.stack([f[name] for f in by_slide]) for name in by_slide[0]})
+def _completed(model: ConceptModel, training: TrainingSide, n_slots: int) -> ConceptModel:
+    """With its empty concepts, and with what is familiar to it."""
+    if not model.has_concepts:
+        return model
+    if n_slots > training.k:
+        model = replace(model, k=n_slots)  # type: ignore[call-arg]
+    concept = model.unmerged().place(training.sample.tiles).concept
+    return replace(model, familiar=Familiar.fit(training.sample, concept))
+
+
+def _stacked(by_slide: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.stack([slide[name] for slide in by_slide]) for name in by_slide[0]}

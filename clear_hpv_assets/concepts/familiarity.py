@@ -51,7 +51,7 @@ class Familiar:
         for left_out in (part == index for index in np.unique(part)):
             rest = left_out if left_out.all() else ~left_out
             trial = cls._around(x[rest], counts[rest], concept[rest])
-            distances[left_out] = trial._squared_distances(_directions(x[left_out])[0])
+            distances[left_out] = trial._squared_distances(x[left_out], _lengths(x[left_out]))
         radius = np.quantile(distances, FAMILIAR_SHARE, weights=counts, method="inverted_cdf")
         return replace(cls._around(x, counts, concept), squared_radius=float(radius) + ROUNDING)
 
@@ -59,15 +59,15 @@ class Familiar:
         """The share of the slide's tiles that are unfamiliar, and whether that is high."""
         n_far = 0
         for block in slide.blocks():
-            directions, lengths = _directions(as_float32(block.x))
-            far = self._squared_distances(directions) > self.squared_radius
+            lengths = _lengths(x := as_float32(block.x))
+            far = self._squared_distances(x, lengths) > self.squared_radius
             n_far += int((far | (lengths < self.lengths[0]) | (lengths > self.lengths[1])).sum())
         share = n_far / len(slide)
         return share, share > FLAGGED_SHARE and n_far >= min(FEWEST_FLAGGED_TILES, len(slide))
 
     @classmethod
     def _around(cls, x: np.ndarray, counts: np.ndarray, concept: np.ndarray) -> Self:
-        directions, lengths = _directions(x)
+        directions = _divided(x, lengths := _lengths(x))
         _, concept, sizes = np.unique(concept, return_inverse=True, return_counts=True)
         # The centres leave the study in a model file, so none may be one patient's tile.
         concept = np.where(sizes[concept] < FEWEST_CENTRE_TILES, sizes.argmax(), concept)
@@ -77,15 +77,19 @@ class Familiar:
         axes = randomized_svd(directions - centres[concept], n_axes, n_iter=2, random_state=0)[2]
         return cls(centres, axes, np.array([lengths.min() / 1.25, lengths.max() * 1.25]))
 
-    def _squared_distances(self, directions: np.ndarray) -> np.ndarray:
-        """(n,) to the nearest centre, less the part that lies along the usual axes."""
+    def _squared_distances(self, x: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """(n,) from x's direction to the nearest centre, less the part along the usual axes."""
         centres = self.centres - self.centres @ self.usual_axes.T @ self.usual_axes
-        along_axes = directions @ self.usual_axes.T
-        own = np.einsum("nd,nd->n", directions, directions) - (along_axes**2).sum(axis=1)
-        return own + ((centres**2).sum(axis=1) - 2 * (directions @ centres.T)).min(axis=1)
+        # One product, scaled afterwards: reading x is most of the work.
+        products = _divided(x @ np.vstack([centres, self.usual_axes]).T, lengths)
+        along_centres, along_axes = np.hsplit(products, [len(centres)])
+        own = (lengths > 0) - (along_axes**2).sum(axis=1)
+        return own + ((centres**2).sum(axis=1) - 2 * along_centres).min(axis=1)
 
 
-def _directions(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows scaled to length 1, and their lengths."""
-    lengths = np.sqrt(np.einsum("nd,nd->n", x, x))
-    return x / np.where(lengths > 0, lengths, 1)[:, None], lengths
+def _lengths(x: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("nd,nd->n", x, x))
+
+
+def _divided(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return rows / np.where(lengths > 0, lengths, 1)[:, None]

@@ -20,6 +20,7 @@ FINALISTS = 16
 FINALIST_STEPS = 20
 CONSENSUS_SLACK = 0.005
 """The consensus may have this much more inertia than the best run, which otherwise wins."""
+_RUNS_AT_ONCE = 4
 
 
 def find_start(points: np.ndarray, weights: np.ndarray, k: int, seed: int) -> np.ndarray:
@@ -78,19 +79,22 @@ def _kmeans_plus_plus(
 def _improve(points: np.ndarray, weights: np.ndarray, runs: np.ndarray, steps: int) -> np.ndarray:
     """The runs (R, k, width) after some Lloyd steps, the lowest inertia first.
 
-    With few columns, this is faster than `kmeans.lloyd`: a column of ones folds the
-    bias and the total weight into the two products, and the maximum runs along whole rows.
+    With few columns, this is faster than `kmeans.lloyd`: a column of ones folds the bias and the
+    total weight into two products, which several runs share.
     """
     extended = np.column_stack([points, np.ones(len(points), np.float32)])
     columns, weighted = np.ascontiguousarray(extended.T), extended * weights[:, None]
-    runs, explained = runs.copy(), []
-    for centroids in runs:
+    runs, k, explained = runs.copy(), runs.shape[1], []
+    for start in range(0, len(runs), _RUNS_AT_ONCE):
+        centroids = runs[start : start + _RUNS_AT_ONCE].reshape(-1, points.shape[1])  # A view.
         for _ in range(steps):
             closeness = np.column_stack([centroids, -(centroids**2).sum(axis=1) / 2]) @ columns
-            sums = (closeness == closeness.max(axis=0)).astype(np.float32) @ weighted
+            by_run = closeness.reshape(-1, k, len(points))
+            is_nearest = by_run == by_run.max(axis=1, keepdims=True)
+            sums = is_nearest.reshape(closeness.shape).astype(np.float32) @ weighted
             np.divide(sums[:, :-1], sums[:, -1:], out=centroids, where=sums[:, -1:] > 0)
-        explained.append(sums[:, -1] @ (centroids**2).sum(axis=1))
-    return runs[np.argsort(explained, kind="stable")[::-1]]
+        explained.append((sums[:, -1] * (centroids**2).sum(axis=1)).reshape(-1, k).sum(axis=1))
+    return runs[np.argsort(np.concatenate(explained), kind="stable")[::-1]]
 
 
 def _average(runs: np.ndarray) -> np.ndarray:

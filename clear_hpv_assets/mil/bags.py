@@ -11,7 +11,7 @@ from clear_hpv_assets.errors import UserError
 
 warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
-BLOCK_TILES = 2048
+BLOCK_TILES = 512
 """Tiles handled at once: enough for full-speed matrix products, and few enough to stay in cache."""
 
 
@@ -31,9 +31,12 @@ def as_tensor(tiles: np.ndarray, device: torch.device) -> Tensor:
     return torch.from_numpy(own).to(device).float()
 
 
-def gather(bags: Sequence[np.ndarray], tiles: Sequence[np.ndarray], device: torch.device) -> Tensor:
-    """(bags, tiles of each, D) as float32. A bag at a time, so that its rows stay in the cache."""
-    taken = torch.empty(len(bags), len(tiles[0]), bags[0].shape[1], device=device)
-    for rows, bag, own in zip(taken, bags, tiles, strict=True):
-        rows.copy_(torch.from_numpy(bag.take(own, axis=0)))
+def gather(
+    bags: Sequence[np.ndarray], tiles: Sequence[np.ndarray], factors: Tensor, offsets: Tensor
+) -> Tensor:
+    """(bags, tiles of each, D) as float32, times each bag's `factors` (D,) plus its `offsets`."""
+    taken = factors.new_empty(len(bags), len(tiles[0]), bags[0].shape[1])
+    # A bag at a time, so that its rows stay in the cache.
+    for rows, bag, own, factor, offset in zip(taken, bags, tiles, factors, offsets, strict=True):
+        rows.copy_(torch.from_numpy(bag.take(own, axis=0))).mul_(factor).add_(offset)
     return taken

@@ -74,13 +74,12 @@ def train_in_batches(
     for step in range(n_steps):
         slides = rng.choice(len(bags), per_step, p=chances)
         tiles, ranks, log_counts = zip(*(samplers[slide].draw() for slide in slides), strict=True)
-        x = gather([bags[slide] for slide in slides], tiles, device)
         # Slides differ as wholes, by stain and scanner. Moving each as others lie teaches the
         # model to look past that.
         others = slide_means[rng.integers(len(bags), size=len(slides))]
         shifts = as_tensor(rng.normal(0, SHIFT, (len(slides), 1)), device) * others
         kept = dropout(torch.ones_like(shifts), feature_dropout)
-        x.mul_((scale * kept)[:, None]).add_(((shifts - mean * scale) * kept)[:, None])
+        x = gather([bags[s] for s in slides], tiles, scale * kept, (shifts - mean * scale) * kept)
         h = dropout(model.hidden(x), model.settings.dropout)
         scores = model.scores(h)[..., 0]
         # At first a rare tile counts as often as it is drawn, or nothing would be learnt from it.

@@ -12,10 +12,12 @@ from clear_hpv_assets.mil.backbone import (
     cross_entropy,
     log_mean_attention,
 )
-from clear_hpv_assets.mil.bags import BLOCK_TILES
 from clear_hpv_assets.mil.dropout import Dropout, no_dropout
 from clear_hpv_assets.mil.margins import margins_of
 from clear_hpv_assets.mil.settings import TrainingSettings
+
+BLOCK_TILES = 2048
+"""Scored at once. Dropout is drawn by block, so another size would train another model."""
 
 
 class GatedBackbone(Backbone):

@@ -1,7 +1,7 @@
 """The `concept_centroids` step: the cohort's atlas, and each fold's own concepts."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,9 +12,8 @@ from clear_hpv_assets.concepts.discovery import discover
 from clear_hpv_assets.concepts.elbow import find_elbow
 from clear_hpv_assets.concepts.methods import atlas
 from clear_hpv_assets.concepts.model import TrainingSide
-from clear_hpv_assets.concepts.settings import ATLAS
 from clear_hpv_assets.concepts.states import TileStates
-from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine import atlas_inputs, graph
 from clear_hpv_assets.engine.anchors import Sample, sample_tiles
 from clear_hpv_assets.engine.bags import open_bag, open_cells, scratch_folder, unpack
 from clear_hpv_assets.engine.curation import merged_into
@@ -27,7 +26,6 @@ from clear_hpv_assets.explainer import (
     Inputs,
     backbone_inputs,
     input_name,
-    load_concepts,
     save_concepts,
     save_inputs,
     stack_inputs,
@@ -47,22 +45,26 @@ def run(runtime: Runtime, plan: Plan, folds: Sequence[int]) -> int:
     if plan.unfinished(graph.ELBOWS) or plan.unfinished(graph.SHARED_CONCEPTS):
         mil_models.run(runtime, plan, [EVERY_FOLD])  # Both rest on every fold's model.
     unpack(runtime, plan)
-    elbows = plan.unfinished(graph.ELBOWS)
-    runtime.run(
-        "Choosing K", [Task(str(each), partial(_find_elbow, plan, each)) for each in elbows]
-    )
+
+    def tasks(work: Callable[[Plan, Unit], None], units: list[Unit]) -> list[Task]:
+        return [Task(str(unit), partial(work, plan, unit)) for unit in units]
+
+    runtime.run("Choosing K", tasks(_find_elbow, plan.unfinished(graph.ELBOWS)))
     atlases = plan.unfinished(graph.SHARED_CONCEPTS)
+    models = [unit for each in atlases for unit in plan.units(graph.MODELS, each)]
+    runtime.run("Scoring held-out tiles", tasks(atlas_inputs.prepare_states, models))
     runtime.run(
         "Finding the atlas",
         [Task(f"The atlas of {each.backbone}", partial(_share, plan, each)) for each in atlases],
     )
     if not (units := plan.unfinished(graph.CENTROIDS, folds)):
         return 0
-    tasks = [Task(str(unit), partial(_discover, plan, unit)) for unit in units]
+    if plan.units(graph.SHARED_CONCEPTS):
+        runtime.run("Placing tiles in the atlas", tasks(atlas_inputs.prepare_looks, units))
     # Each fold under way keeps its h on disk, in float16.
     spill_bytes = sum(_tile_counts(plan, units[0])) * 2 * plan.cohort.training.hidden_width
     room = int(0.9 * shutil.disk_usage(scratch_folder(plan)).free / spill_bytes)
-    return runtime.run("Discovering concepts", tasks, at_once=max(1, room))
+    return runtime.run("Discovering concepts", tasks(_discover, units), at_once=max(1, room))
 
 
 def _project(plan: Plan, unit: Unit, seen: list[Inputs]) -> Iterator[TileStates]:
@@ -102,14 +104,9 @@ def _ks(plan: Plan, backbone: str) -> list[int]:
 
 def _share(plan: Plan, backbone: Unit) -> None:
     """Each tile's evidence comes from a fold that held its slide out, and never saw its label."""
-    tested = {}
+    tested: dict[str, TileStates] = {}
     for unit in plan.units(graph.MODELS, backbone):
-        model = weights.load(plan.folder(graph.MODELS, unit) / WEIGHTS_FILE)
-        for slide in plan.held_out(unit.fold):
-            if plan.first_tested[slide.id] == unit.fold:
-                bag = open_bag(plan, slide)
-                states = tile_states(bag, infer(model, bag), open_cells(slide))
-                tested[slide.id] = replace(states, h=np.empty((len(bag), 0), np.float32))
+        tested |= atlas_inputs.held_out_states(plan, unit)
     k = max(_ks(plan, backbone.backbone))
     shared = atlas.Model.fit(TrainingSide(list(tested.values()), k, plan.cohort.seed))
     if merges := [each for each in plan.snapshot.merges if each.backbone == backbone.backbone]:
@@ -132,8 +129,7 @@ def _sample(plan: Plan, shared: atlas.Model, states: Mapping[str, TileStates]) -
 
 
 def _discover(plan: Plan, unit: Unit) -> None:
-    ks = _ks(plan, unit.backbone)
-    shared = plan.folders(graph.SHARED_CONCEPTS, unit)
+    ks, has_atlas = _ks(plan, unit.backbone), plan.units(graph.SHARED_CONCEPTS)
     seen: list[Inputs] = []
     found = discover(
         _project(plan, unit, seen),
@@ -143,7 +139,8 @@ def _discover(plan: Plan, unit: Unit) -> None:
         plan.cohort.seed,
         scratch_folder(plan),
         n_slots=max(ks),
-        atlas=load_concepts(shared[0])[ATLAS] if shared else None,
+        atlas=atlas_inputs.load_atlas(plan, unit.backbone) if has_atlas else None,
+        looks=atlas_inputs.looks(plan, unit.backbone, plan.training_side(unit.fold)),
     )
     fractions = {
         input_name(method, weighting): values

@@ -44,6 +44,10 @@ class Patch:
     """(n, 8) rows of `x`, and -1 where there is none. None without positions."""
 
     @classmethod
+    def whole(cls, x: np.ndarray, cells: np.ndarray | None) -> Self:
+        return cls.around(x, cells, np.arange(len(x)))
+
+    @classmethod
     def around(cls, x: np.ndarray, cells: np.ndarray | None, tiles: np.ndarray) -> Self:
         neighbours = None if cells is None else neighbours_of(cells, tiles)
         if len(tiles) == len(x):
@@ -84,13 +88,13 @@ class Model(ConceptModel):
         x *= np.sqrt(count, dtype=np.float32)[:, None]
         # In the order in which they are stored, so that a stored atlas rounds as this one does.
         axes = np.ascontiguousarray(randomized_svd(x, COMPONENTS, n_iter=4, random_state=0)[2])
-        evidence = _evidence(np.concatenate([slide.tile_margin[own] for slide, own in parts]))
+        margins = np.concatenate([slide.tile_margin[own] for slide, own in parts])
+        evidence = _evidence(margins)
         spread = float(np.sqrt(np.atleast_2d(np.cov(evidence.T, aweights=count, ddof=0)).trace()))
         space = cls(training.k, centre, axes, EVIDENCE_WEIGHT / spread if spread else 0.0, axes)
 
-        points = np.concatenate(
-            [space._points(Patch.around(s.x, s.cells, own), s.tile_margin[own]) for s, own in parts]
-        )
+        looks = [space.looks(Patch.around(slide.x, slide.cells, own)) for slide, own in parts]
+        points = space._points(np.concatenate(looks), margins)
         attention = np.concatenate([slide.attention[own] for slide, own in parts])
         weights = count * (1 + (attention - USUAL_ATTENTION).clip(min=0))
         return replace(space, means=find_start(points, weights, training.k, training.seed))
@@ -108,14 +112,17 @@ class Model(ConceptModel):
 
     def nearest_centroids(self, patch: Patch, tile_margin: np.ndarray) -> np.ndarray:
         """(n,) for the patch's tiles."""
-        return kmeans.nearest(self._points(patch, tile_margin), self.means)
+        return kmeans.nearest(self._points(self.looks(patch), tile_margin), self.means)
 
     def concepts(self, patch: Patch, tile_margin: np.ndarray) -> np.ndarray:
         return self.owners[self.nearest_centroids(patch, tile_margin)]
 
     def place(self, states: TileStates) -> Assignment:
-        whole = Patch.around(states.x, states.cells, np.arange(len(states)))
-        to_centroids = cdist(self._points(whole, states.tile_margin), self.means)
+        return self.place_looks(self.looks(Patch.whole(states.x, states.cells)), states)
+
+    def place_looks(self, looks: np.ndarray, states: TileStates) -> Assignment:
+        """`place`, given the slide's `looks`. They are most of the work, and alike in all folds."""
+        to_centroids = cdist(self._points(looks, states.tile_margin), self.means)
         owners = self.owners[: len(self.means)]
         ids = np.unique(owners)
         distances = np.column_stack([to_centroids[:, owners == each].min(axis=1) for each in ids])
@@ -128,7 +135,8 @@ class Model(ConceptModel):
         clearance = np.ptp(nearest, axis=1)
         return Assignment(concept, nearest[:, 0], fractions, clearance=clearance, merged_away=gone)
 
-    def _points(self, patch: Patch, tile_margin: np.ndarray) -> np.ndarray:
+    def looks(self, patch: Patch) -> np.ndarray:
+        """float32 (n, components) for the patch's tiles."""
         # The last row stays 0, and is what -1 picks.
         looks = np.zeros((len(patch.x) + 1, len(self.axes)), np.float32)
         for start in range(0, len(patch.x), BLOCK_TILES):
@@ -141,9 +149,11 @@ class Model(ConceptModel):
             number = (patch.neighbours >= 0).sum(axis=1, keepdims=True).clip(min=1)
             own = (1 - NEIGHBOUR_SHARE) * own + NEIGHBOUR_SHARE * around / number
             own /= _lengths(own)
-        return np.column_stack([own, self.evidence_scale * _evidence(tile_margin)]).astype(
-            np.float32
-        )
+        return own.astype(np.float32)
+
+    def _points(self, looks: np.ndarray, tile_margin: np.ndarray) -> np.ndarray:
+        evidence = self.evidence_scale * _evidence(tile_margin)
+        return np.column_stack([looks, evidence]).astype(np.float32)
 
 
 def _evidence(tile_margin: np.ndarray) -> np.ndarray:
