@@ -18,6 +18,9 @@ _EXTENSIONS = re.compile(
 )
 _UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", re.IGNORECASE)
 _BARCODE = re.compile(r"TCGA-[0-9A-Z]{2}-[0-9A-Z]{4}(?![0-9A-Z])", re.IGNORECASE)
+_NORMAL_SAMPLE = re.compile(_BARCODE.pattern + r"-(1\d)(?!\d)", re.IGNORECASE)
+# Between two digits it tells ids apart, as in `1-12` and `11-2`.
+_IDLE_SEPARATOR = re.compile(r"(?<=[^\W\d_])[ _-]+(?=\w)|(?<=\d)[ _-]+(?=[^\W\d_])")
 _WORD_END = re.compile(r"[\W_]|$")
 _CACHED_IDS = 16_384
 
@@ -40,9 +43,20 @@ def barcode_site(text: str) -> str | None:
     return patient[5:7] if patient else None
 
 
+def normal_sample(text: str) -> str | None:
+    """The sample code of a TCGA barcode, if it is one of normal tissue."""
+    barcode = _NORMAL_SAMPLE.match(text)
+    return barcode[1] if barcode else None
+
+
 def patient_key(patient_id: str) -> str:
     """Equal for one patient's ids. Case is ignored, since splitting a patient in two leaks."""
     return name_key(barcode_patient(patient_id) or patient_id)
+
+
+def lookalike_key(patient_id: str) -> str:
+    """Equal for ids that may be one patient's: `007`, `7` and `7.0`, or `P 01` and `P01`."""
+    return as_number(_IDLE_SEPARATOR.sub("", patient_key(patient_id)))
 
 
 def patient_in_name(slide_id: str, patient_keys: Container[str]) -> str | None:

@@ -7,7 +7,9 @@ from typing import TypeVar
 from clear_hpv_assets.cohorts.ids import (
     barcode_patient,
     grouped,
+    lookalike_key,
     match_slides,
+    normal_sample,
     patient_in_name,
     patient_key,
 )
@@ -27,13 +29,18 @@ class Matches:
     """The patient of each slide that a table names, in one spelling per patient."""
     unmatched: list[str]
     """The ids of the label table's rows that have no slide."""
+    normal: set[str]
+    """TCGA's slides of normal tissue that match by their patient alone. They have no rows."""
 
 
 def match_rows(table: Sheet, labels: LabelSettings, slide_ids: Sequence[str]) -> Matches:
     patient = table.column(labels.patient, "labels.patient")
+    normal: set[str] = set()
     if labels.slide is None:
         id_column = patient
         rows = _rows_by_file_name(table, patient, slide_ids)
+        normal = {each for each, own in rows.items() if _is_unlisted_normal(each, own, patient)}
+        rows = {each: own for each, own in rows.items() if each not in normal}
         patients = _patients(table, patient, rows)
     elif labels.slide_table is None:
         id_column = table.column(labels.slide, "labels.slide")
@@ -56,7 +63,7 @@ def match_rows(table: Sheet, labels: LabelSettings, slide_ids: Sequence[str]) ->
         _require_matches(rows, table, patient, list(patients.values()), "slide table's patients")
     used = {row for found in rows.values() for row in found}
     unmatched = (row[id_column] or f"row {row.number}" for row in table.rows if row not in used)
-    return Matches(rows, patients, list(dict.fromkeys(unmatched)))
+    return Matches(rows, patients, list(dict.fromkeys(unmatched)), normal)
 
 
 def agreed(
@@ -96,6 +103,12 @@ def _rows_by_file_name(table: Sheet, column: int, slide_ids: Sequence[str]) -> d
     return rows
 
 
+def _is_unlisted_normal(slide_id: str, rows: list[Row], column: int) -> bool:
+    """A patient's label describes the tumour."""
+    code = normal_sample(slide_id)
+    return code is not None and all(normal_sample(row[column]) != code for row in rows)
+
+
 def _read_slide_table(
     table: Sheet, slide: str, patient: str, slide_ids: Sequence[str]
 ) -> dict[str, str]:
@@ -123,7 +136,19 @@ def _patients(table: Sheet, column: int, rows: dict[str, list[Row]]) -> dict[str
             )
         stated[slide_id] = in_table or cell
     spellings = grouped(stated.values(), patient_key)
+    _refuse_lookalikes(table, column, sorted(map(min, spellings.values())))
     return {slide_id: min(spellings[patient_key(cell)]) for slide_id, cell in stated.items()}
+
+
+def _refuse_lookalikes(table: Sheet, column: int, patients: list[str]) -> None:
+    """One patient under two ids could be both trained and tested on."""
+    groups = grouped(patients, lookalike_key).values()
+    if alike := [" and ".join(map(repr, ids)) for ids in groups if len(ids) > 1]:
+        raise UserError(
+            f"{table.path}: {table.header[column]!r} has ids that may be one patient's: "
+            f"{listing(alike)}. Spell each patient in one way, or give different patients ids "
+            "that differ in more than zeros and separators."
+        )
 
 
 def _require_matches(

@@ -158,6 +158,7 @@ class _Reading:
             patient = self.matches.patients.get(slide_id) or barcode_patient(slide_id) or slide_id
             label = labels.get(slide_id)
             is_excluded = label is None and self.cohort.scored_by is None
+            is_excluded |= slide_id in self.matches.normal
             from_barcode = barcode_site(patient) or barcode_site(slide_id)
             entries.append(
                 Entry(
@@ -282,6 +283,8 @@ class _Reading:
 
     def _why_unlabelled(self, slide_id: str) -> str:
         name = self.table.path.name
+        if slide_id in self.matches.normal:
+            return f"normal tissue by its TCGA barcode, and {name} names only its patient"
         if self.labels.slide_table and slide_id not in self.matches.patients:
             return f"no row in {self.labels.slide_table.name}"
         if slide_id not in self.matches.rows:

@@ -32,6 +32,8 @@ class Row:
     number: int
     """Its line in a text file, or its row in a sheet, from 1."""
     cells: list[str]
+    spans: Sequence[range] = ()
+    """The columns of each of its merged cells."""
 
     def __getitem__(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -44,6 +46,9 @@ class Sheet:
     rows: list[Row]
     delimiter: str | None
     """None for a workbook."""
+    header_spans: Sequence[range] = ()
+    later_headers: Sequence[Row] = ()
+    """Rows that name columns again, as where two tables are stacked."""
 
     def column(self, name: str, key: str) -> int:
         """The position of the column `name`, which the cohort file gives under `key`."""
@@ -60,8 +65,28 @@ class Sheet:
                 f"{self.path} has {len(found)} different columns called {name!r}, which `{key}` "
                 "names. Rename all but one."
             )
+        self._refuse_merged(found[0])
+        self._refuse_moved(found[0])
         self._refuse_shifted(found[0])
         return found[0]
+
+    def _refuse_merged(self, column: int) -> None:
+        for span in self.header_spans:
+            if span.start == column and any(row[i] for i in span[1:] for row in self.rows):
+                raise UserError(
+                    f"{self.path}: the name {self.header[column]!r} is merged across {len(span)} "
+                    "columns. Unmerge it, and give each column a name of its own."
+                )
+
+    def _refuse_moved(self, column: int) -> None:
+        name = _column_key(self.header[column])
+        for row in self.later_headers:
+            if _column_key(row[column]) != name and name in map(_column_key, row.cells):
+                raise UserError(
+                    f"{self.path}, row {row.number} is a second header, with "
+                    f"{self.header[column]!r} in another column. Put the columns below it in the "
+                    "order of the first header, and remove that row."
+                )
 
     def _refuse_shifted(self, column: int) -> None:
         """A short row lacks its last cells, unless a cell looks as if it slid over from there."""
@@ -106,12 +131,24 @@ def read_table(path: Path, columns: Sequence[str] = (), sheet: str | None = None
     header = [head[0].lstrip("# ") or head[0], *head.cells[1:]]
     ids_come_first = bool(columns) and _column_key(header[0]) == _column_key(columns[0])
     body = [row for row in rows if row.number > head.number and row.cells != head.cells]
+    later_headers = _later_headers(body, columns)
     body = _without_comments(body, len(header), ids_come_first)
     if delimiter:
         _refuse_swallowed_rows(path, body, lines, delimiter, len(header))
         _refuse_long_rows(path, body, delimiter, len(header))
         _refuse_long_header(path, head, body, delimiter)
-    return Sheet(path, header, body, delimiter)
+    return Sheet(path, header, body, delimiter, head.spans, later_headers)
+
+
+def _later_headers(body: list[Row], columns: Sequence[str]) -> list[Row]:
+    """The rows with the name of the id column and another, since one alone may be a value."""
+    if not columns:
+        return []
+    wanted, id_name = set(map(_column_key, columns)), _column_key(columns[0])
+    cells = {cell for row in body for cell in row.cells}
+    spellings = {cell for cell in cells if _column_key(cell) == id_name}
+    named = (row for row in body if not spellings.isdisjoint(row.cells))
+    return [row for row in named if _n_names(row, wanted) >= min(2, len(wanted))]
 
 
 def _column_key(name: str) -> str:
@@ -122,8 +159,8 @@ def _kind(cell: str) -> str:
     return "a number" if re.fullmatch(r"[\d.,]+", cell) else name_key(cell)
 
 
-def _row(number: int, cells: list[str]) -> Row:
-    return Row(number, [cell.strip().strip("\ufeff\u200b\x1a") for cell in cells])
+def _row(number: int, cells: list[str], spans: Sequence[range] = ()) -> Row:
+    return Row(number, [cell.strip().strip("\ufeff\u200b\x1a") for cell in cells], spans)
 
 
 def _numbered_lines(path: Path, text: str) -> Lines:
@@ -175,7 +212,11 @@ def _text_rows(path: Path, lines: Lines, delimiter: str) -> list[Row]:
 
 def _sheet_rows(path: Path, wanted: set[str], sheet: str | None) -> list[Row]:
     sheets = {
-        name: [_row(number, cells) for number, cells in enumerate(grid, 1) if any(cells)]
+        name: [
+            _row(i + 1, cells, grid.spans.get(i, ()))
+            for i, cells in enumerate(grid.rows)
+            if any(cells)
+        ]
         for name, grid in workbook.read_sheets(path, read_bytes(path, MAX_BYTES)).items()
     }
     if sheet is not None:

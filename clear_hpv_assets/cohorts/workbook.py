@@ -4,6 +4,7 @@ import io
 import re
 import zipfile
 import zlib
+from dataclasses import dataclass
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
@@ -17,14 +18,21 @@ MAX_CELLS = 10_000_000
 _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
 
 
-def read_sheets(path: Path, data: bytes) -> dict[str, list[list[str]]]:
+@dataclass(frozen=True)
+class Grid:
+    rows: list[list[str]]
+    spans: dict[int, list[range]]
+    """By row, from 0: the columns of each merged cell."""
+
+
+def read_sheets(path: Path, data: bytes) -> dict[str, Grid]:
     """The visible sheets of the workbook `data`, each from its cell A1."""
     try:
         if zipfile.is_zipfile(io.BytesIO(data)):
             _check_size(path, data)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         return {
-            sheet.name: _rows(book.get_sheet_by_name(sheet.name, load_merged_cells=True))
+            sheet.name: _grid(book.get_sheet_by_name(sheet.name, load_merged_cells=True))
             for sheet in book.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible
         }
@@ -56,14 +64,16 @@ def _check_size(path: Path, data: bytes) -> None:
                 )
 
 
-def _rows(sheet: CalamineSheet) -> list[list[str]]:
+def _grid(sheet: CalamineSheet) -> Grid:
     rows = [[_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    spans: dict[int, list[range]] = {}
     # A cell merged down several rows speaks for each of them.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-        for row in rows[top + 1 : bottom + 1]:
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges:
+        for i, row in enumerate(rows[top : bottom + 1], top):
             if left < len(row):
                 row[left] = rows[top][left]
-    return rows
+                spans.setdefault(i, []).append(range(left, min(right + 1, len(row))))
+    return Grid(rows, spans)
 
 
 def _text(cell: object) -> str:

@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,10 @@ EXTENSIONS = (
     *(".qptiff", ".tf2", ".tf8", ".ptif", ".ptiff", ".dicom"),
 )
 _WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
+_SIDE_PICTURE = re.compile(
+    r"(slide)?[ _-]?(label|macro|overview|preview|thumb(nail)?)[ _-]?(image)?", re.IGNORECASE
+)
+_SCANNERS_NUMBER = re.compile(r"[\d_-]+")
 
 
 def find_slides(folder: Path) -> list[Source]:
@@ -25,7 +30,7 @@ def find_slides(folder: Path) -> list[Source]:
         raise UserError(f"{folder} is not a folder. Set `slides` to the folder of slide files.")
     by_id = defaultdict(list)
     for files in walk(folder, EXTENSIONS, _is_mirax_data):
-        for source in _sources(_slides_among(files)):
+        for source in _sources(_slides_among(files), top=folder):
             by_id[source.slide_id].append(source)
     if not by_id:
         raise UserError(
@@ -41,7 +46,7 @@ def slide_source(path: Path) -> Source:
         raise UserError(f"{path} is not a file. Give the path of a slide.")
     if _is_dicom(path):
         neighbours = {path, *_slides_among(list_folder(path.parent)[0])}
-        for source in _sources(sorted(neighbours)):
+        for source in _sources(sorted(neighbours), top=path.parent):
             if path in source.files:
                 return source
     return _source(path)
@@ -59,24 +64,34 @@ def _is_dicom(path: Path) -> bool:
     return path.suffix.lower() in (".dcm", ".dicom")
 
 
-def _sources(files: list[Path]) -> Iterator[Source]:
-    """The slides among the slide files of one folder."""
-    series, n_files = defaultdict(list), 0
+def _sources(files: list[Path], top: Path) -> Iterator[Source]:
+    """The slides among the slide files of one folder, which is `top` or lies under it."""
+    series, others = defaultdict(list), []
     for file in files:
         kind, uid = _class_and_series(file) if _is_dicom(file) else (None, None)
         if kind not in (None, _WHOLE_SLIDE_CLASS):
             continue  # an annotation, a report or a segmentation
-        n_files += 1
         if uid:
             series[uid].append(file)
-        else:
-            yield _source(file)
+            continue
+        yield _source(file)
+        is_damaged_part = _is_dicom(file) and file.parent != top
+        if not (is_damaged_part or _SIDE_PICTURE.fullmatch(file.stem)):
+            others.append(file)
     for members in series.values():
         largest = max(members, key=lambda member: member.stat().st_size)
+        folder = Path(os.path.normpath(largest.absolute())).parent
         # Scanners call the files of every series 1_0.dcm or the like, and name only the folder.
-        has_own_folder = len(members) == n_files > 1
-        slide_id = Path(os.path.normpath(largest.absolute())).parent.name
-        yield Source(slide_id if has_own_folder else largest.stem, largest, tuple(members))
+        may_own_folder = len(series) == 1 and len(members) > 1
+        slide_id, problem = folder.name if may_own_folder and not others else largest.stem, None
+        is_numbered = largest.parent != top and _SCANNERS_NUMBER.fullmatch(largest.stem)
+        if may_own_folder and others and is_numbered:
+            problem = (
+                f"The DICOM series in {folder} lies beside {listing(f.name for f in others)}, so "
+                f"its id could be {folder.name!r} or {slide_id!r}. Give it a folder of its own, "
+                "named with its id."
+            )
+        yield Source(slide_id, largest, tuple(members), problem)
 
 
 def _class_and_series(path: Path) -> tuple[str | None, str | None]:

@@ -27,14 +27,24 @@ def stated_mpp(slide: SlideFile) -> tuple[float, float] | None:
     sources = (
         image.mpp if image else None,
         _pair(slide.properties.get("openslide.mpp-x"), slide.properties.get("openslide.mpp-y")),
-        _pair(_described(slide, f"{_MPP}x?"), _described(slide, f"{_MPP}y")),
-        _pair(_described(slide, _PIXEL_SIZE, _IN_MICRONS), None),
+        *_from_description(slide),
         _from_tags(slide),
     )
     stated = [mpp for mpp in sources if mpp]
     possible = [mpp for mpp in stated if FINEST_MPP <= mpp[0] <= COARSEST_MPP]
     likely = [mpp for mpp in possible if mpp[0] <= _COARSEST_SCAN_MPP]
     return next(iter(likely or possible or stated), None)
+
+
+def rival_mpps(slide: SlideFile) -> tuple[float, float] | None:
+    """A plain TIFF's description and tags, if both are plausible. Either may predate a resizing."""
+    if not slide.tiff or (slide.tiff.image and slide.tiff.image.mpp):
+        return None
+    described, tagged = (
+        [mpp[0] for mpp in sources if mpp and FINEST_MPP <= mpp[0] <= _COARSEST_SCAN_MPP]
+        for sources in (_from_description(slide), [_from_tags(slide)])
+    )
+    return (described[0], tagged[0]) if described and tagged else None
 
 
 def objective_power(slide: SlideFile) -> float:
@@ -58,6 +68,13 @@ def _pair(across: str | None, down: str | None) -> tuple[float, float] | None:
 def _described(slide: SlideFile, name: str, unit: str = "") -> str | None:
     found = re.search(name + _VALUE + unit, slide.description, re.IGNORECASE)
     return found[1].replace(",", ".") if found else None
+
+
+def _from_description(slide: SlideFile) -> list[tuple[float, float] | None]:
+    return [
+        _pair(_described(slide, f"{_MPP}x?"), _described(slide, f"{_MPP}y")),
+        _pair(_described(slide, _PIXEL_SIZE, _IN_MICRONS), None),
+    ]
 
 
 def _from_tags(slide: SlideFile) -> tuple[float, float] | None:

@@ -9,7 +9,7 @@ import numpy as np
 import openslide
 
 from clear_hpv_assets.errors import SlideError
-from clear_hpv_assets.slides.metadata import fluorescence, objective_power, stated_mpp
+from clear_hpv_assets.slides.metadata import fluorescence, objective_power, rival_mpps, stated_mpp
 from clear_hpv_assets.slides.planes import (
     TOLERANCE,
     first_corrected_downsample,
@@ -190,6 +190,12 @@ def _refuse_resolution(slide: SlideFile, mpp: float | None, wanted_mpp: float) -
         raise SlideError(
             f"{slide.path} states {states}. Set `tiles.assume_mpp` to its scanner's microns per "
             "pixel (about 0.5 at 20x, 0.25 at 40x)."
+        )
+    if (rivals := rival_mpps(slide)) and max(rivals) > min(rivals) * TOLERANCE:
+        raise SlideError(
+            f"{slide.path} states {rivals[0]:.4g} microns per pixel in its description, and "
+            f"{rivals[1]:.4g} in its resolution tags. Correct the wrong one with `tiffset`, or "
+            "export it again."
         )
     power = objective_power(slide)
     # Scanners give about 10 / power, and one assumed value cannot fit 20x and 40x scans alike.

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from decimal import Decimal
 
 Size = tuple[int, int]
 
@@ -24,11 +25,17 @@ def padded_downsamples(
         if stated > downsample and _is_reduced(full, size, stated):
             downsample = stated
             continue
-        if stated and abs(stated - round(stated)) < stated / 100:
-            stated = round(stated)  # Spacings are written with few digits.
+        step = _step(finer, size, tiles[level])
+        if stated:  # Spacings are written with few digits.
+            whole = round(downsample_by_size(full, size))
+            by_size = whole if _is_reduced(full, size, whole) else downsample * (step or 0)
+            if _is_within_rounding(by_size, spacings, full, size):
+                stated = by_size
+            elif abs(stated - round(stated)) < stated / 100:
+                stated = round(stated)
         if stated > downsample and _is_reduced(full, size, stated, (_MOST_PADDING_PX,) * 2):
             downsample = stated
-        elif step := _step(finer, size, tiles[level]):
+        elif step:
             downsample *= step
         else:
             downsample = downsample_by_size(full, size)
@@ -36,6 +43,20 @@ def padded_downsamples(
         if not _is_reduced(full, size, downsample):
             found[level] = float(downsample)
     return found
+
+
+def may_be_level(full: Size, size: Size, tile: Size) -> bool:
+    """Whether it has the shape of a reduced copy, perhaps padded to whole tiles."""
+    factor = downsample_by_size(full, size)
+    if factor > 1.25 and _is_reduced(full, size, factor):
+        return True
+    return _fills(size, tile) and any(_is_reduced(full, size, 2**n, tile) for n in range(1, 12))
+
+
+def _is_within_rounding(factor: float, spacings: dict[Size, float], full: Size, size: Size) -> bool:
+    """Whether two spacings that are `factor` apart could be rounded to those stated."""
+    last_digit = min(int(Decimal(str(each)).as_tuple().exponent) for each in spacings.values())
+    return abs(spacings[size] - factor * spacings[full]) <= (1 + factor) * 10.0**last_digit / 2
 
 
 def _step(finer: Size, size: Size, tile: Size) -> int | None:

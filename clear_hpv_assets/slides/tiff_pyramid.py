@@ -17,6 +17,7 @@ from tifffile import PHOTOMETRIC, TiffPageSeries
 
 from clear_hpv_assets.errors import SlideError
 from clear_hpv_assets.slides import ome
+from clear_hpv_assets.slides.padding import may_be_level
 from clear_hpv_assets.slides.refusals import damaged, not_brightfield, unsupported
 
 MAX_UNTILED_PIXELS = 8192**2
@@ -28,7 +29,9 @@ MALFORMED = (ValueError, struct.error, RuntimeError, LookupError, TypeError, Ari
 # It would print a remark on an odd file at each opening.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_NOT_A_SCAN = re.compile("label|macro|overview|thumbnail", re.IGNORECASE)
+_NOT_A_SCAN = re.compile(r"(?:label|macro|overview|preview|thumbnail)(?:[ _]?image)?(?![a-z])")
+_COARSEST_REGION_MPP = 2
+_SAME_SCALE = 1.1
 
 
 @dataclass(frozen=True)
@@ -164,22 +167,52 @@ def _refuse_other_scans(
     path: Path, scan: TiffPageSeries, every: list[TiffPageSeries], images: list[ome.Image]
 ) -> None:
     """To read only the largest of several scanned regions would lose tissue in silence."""
-    main = _described(scan, images)
-    if not (main and main.mpp):
-        return
-
-    def is_a_scan(image: ome.Image | None) -> bool:
-        if image is None or image.mpp != main.mpp or _NOT_A_SCAN.search(image.name):
-            return False
-        factor = round(main.width / image.width)
-        excess = image.width - main.width / factor, image.height - main.height / factor
-        return factor == 1 or max(map(abs, excess)) > 2  # Otherwise it is a level.
-
-    if others := sum(is_a_scan(_described(s, images)) for s in every if s is not scan):
+    if not images and scan.kind not in ("generic", "shaped"):
+        return  # A vendor's format, whose other pictures tifffile knows.
+    if others := sum(_is_a_scan(other, scan, images) for other in every if other is not scan):
         raise SlideError(
             f"{path} holds {others + 1} scanned regions. Save each as a slide of its own: "
             "`bfconvert -noflat -bigtiff -series N IN OUT.ome.tif`, with N from 0."
         )
+
+
+def _is_a_scan(other: TiffPageSeries, scan: TiffPageSeries, images: list[ome.Image]) -> bool:
+    """As opposed to a label, an overview or a level of `scan`."""
+    image, main = _described(other, images), _described(scan, images)
+    if _marks(other, image) - _marks(scan, main):  # Regions may all bear their file's name.
+        return False
+    if not (main and main.mpp):
+        return _is_stored_as_a_scan(other.keyframe, scan.keyframe)
+    if not (image and image.mpp):
+        return False
+    if (coarser := image.mpp[0] / main.mpp[0]) > _SAME_SCALE:
+        # Levels and overviews show the whole of the scan.
+        shown = coarser * min(image.width / main.width, image.height / main.height)
+        return image.mpp[0] <= _COARSEST_REGION_MPP and shown < 1 / _SAME_SCALE
+    factor = round(main.width / image.width)
+    if factor <= 1:
+        return True
+    excess = image.width - main.width / factor, image.height - main.height / factor
+    return max(map(abs, excess)) > 2  # Otherwise it is a level that repeats the pixel size.
+
+
+def _marks(series: TiffPageSeries, image: ome.Image | None) -> set[str]:
+    """The words in its name that say it is no scan."""
+    page = series.keyframe
+    name = image.name if image else f"{page.description} {page.tags.valueof('PageName', '')}"
+    return set(_NOT_A_SCAN.findall(name.lower()))
+
+
+def _is_stored_as_a_scan(page: tifffile.TiffPage, main: tifffile.TiffPage) -> bool:
+    """Where no pixel size tells. Labels and overviews come in strips, or are marked as reduced."""
+    if page.is_reduced or page.samplesperpixel != main.samplesperpixel:
+        return False
+    if main.is_tiled and not page.is_tiled:
+        return False
+    if page.resolution[0] * _SAME_SCALE < main.resolution[0]:
+        return False
+    full, size = (main.imagewidth, main.imagelength), (page.imagewidth, page.imagelength)
+    return not may_be_level(full, size, (page.tilewidth or 1, page.tilelength or 1))
 
 
 def _refuse_samples(path: Path, scan: TiffPageSeries, image: ome.Image | None) -> None:

@@ -12,6 +12,8 @@ from clear_hpv_assets.slides.refusals import damaged
 from clear_hpv_assets.slides.tiff_pyramid import MALFORMED, Layer, TiffLevel
 
 _PROBES = 16
+_OVERSHOOT = 1.25
+"""Resampling and lossy codecs leave peaks above the camera's white."""
 
 
 class TiffDecoder:
@@ -63,7 +65,7 @@ def bits_in_use(path: Path, level: TiffLevel) -> int:
         except ValueError as error:
             raise damaged(path, error) from error
     white = np.median([peak for peak in peaks if peak] or 0)
-    return next(bits for bits in (8, 10, 12, 14, 16) if white < 2**bits)
+    return next(bits for bits in (8, 10, 12, 14, 16) if white < _OVERSHOOT * 2**bits)
 
 
 def _refuse_corrupt_jpeg(data: bytes, tables: bytes | None) -> None:

@@ -285,3 +285,26 @@ def test_an_external_cohort_shares_no_patient(tmp_path, slide_id):
     assert "shares patients" in refusal(refuse_shared_patients, cohort, entries, training)
     allowed = cohort.model_copy(update={"ids_are_different_patients": True})
     refuse_shared_patients(allowed, entries, training)
+
+
+@pytest.mark.parametrize("ids", [("007", "7"), ("7", "7.0"), ("P 01", "P01"), ("P-01", "p01")])
+def test_two_spellings_of_a_patient_are_refused(tmp_path, ids):
+    table = HEADER + "{},a,HPV+\n{},b,HPV-\n".format(*ids)
+    assert_names(refusal(roster_of, tmp_path, table), *map(repr, ids))
+
+
+@pytest.mark.parametrize("ids", [("1.1", "1.10"), ("1 12", "11 2"), ("7", "70"), ("1-2", "12")])
+def test_patients_that_are_only_similar_stay_apart(tmp_path, ids):
+    entries = roster_of(tmp_path, HEADER + "{},a,HPV+\n{},b,HPV-\n".format(*ids)).entries
+    assert tuple(entry.patient_id for entry in entries) == ids
+
+
+def test_normal_tissue_takes_no_label_from_its_patient(tmp_path):
+    ids = [BARCODE, "TCGA-BA-4074-11A-01-TS1", "TCGA-CV-7263-01Z-00-DX1"]
+    by_patient = "case,hpv\nTCGA-BA-4074,HPV+\nTCGA-CV-7263,HPV-\n"
+    entries = roster_of(tmp_path, by_patient, ids, slide=None).entries
+    assert [entry.label for entry in entries] == [True, None, False]
+    assert "normal tissue" in entries[1].excluded
+    by_slide = "case,hpv\n{},HPV+\n{},HPV+\n{},HPV-\n".format(*ids)
+    for slide in ("case", None):
+        assert labels_of(tmp_path, by_slide, ids, slide=slide) == [True, True, False]

@@ -169,3 +169,26 @@ def test_millions_of_empty_rows_are_never_parsed_and_still_count(tmp_path, monke
         (2 * count + 5, ["", "b"]),
     ]
     assert len(parsed) < 200
+
+
+def test_a_second_header_may_not_move_a_column_in_use(tmp_path):
+    stacked = "slide,case,hpv,p16,age\na,P1,HPV+,HPV+,60\n{}\nb,P2,HPV-,HPV+,70\n".format
+    message = refusal(roster_of, tmp_path, stacked("Slide,case,p16,HPV,age"))
+    assert_names(message, "row 3", "second header", "'hpv'")
+    others_moved = stacked("slide,case,hpv,age,p16")
+    assert labels_of(tmp_path, others_moved, negative="HPV-") == [True, False]
+    grouped = {"settings": {"group_by": ["age"]}, "negative": "HPV-"}
+    assert "second header" in refusal(roster_of, tmp_path, others_moved, **grouped)
+
+
+def test_a_name_merged_across_filled_columns_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["case", None, "hpv"], [None, None, "p16", "RNA"], ["P1", None, "pos", "neg"]]:
+        book.active.append(row)
+    book.active.merge_cells("A1:B2")
+    book.active.merge_cells("C1:D1")
+    book.save(tmp_path / "t.xlsx")
+    sheet = read_table(tmp_path / "t.xlsx", ["case", "hpv"])
+    assert sheet.column("case", "labels.patient") == 0
+    assert_names(refusal(sheet.column, "hpv", "labels.label"), "'hpv'", "merged across 2")
+    assert read_table(tmp_path / "t.xlsx", ["case", "RNA"]).column("RNA", "labels.label") == 3

@@ -114,3 +114,19 @@ def test_finding_and_settings_import_nothing_heavy():
         "assert not {'torch', 'scipy', 'numpy', 'openslide', 'pydicom'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("stray", ["thumbnail.tif", "label.dcm", "1_9.dcm"])
+def test_a_stray_file_does_not_rename_a_dicom_series(tmp_path, stray):
+    write_dicom(tmp_path / "57", tissue(256, 256), "1_")
+    touch(tmp_path / "57", stray)
+    assert set(ids(tmp_path)) == {"57", stray.partition(".")[0]}
+
+
+def test_a_series_among_other_slides_keeps_its_name_unless_that_is_in_doubt(tmp_path):
+    for folder, stem, series in (("", "2_", "1.2"), ("batch", "a", "1.3"), ("57", "1_", "1.4")):
+        write_dicom(tmp_path / folder, tissue(256, 256), stem, series)
+    touch(tmp_path, "x.svs", "batch/y.svs", "57/export.tif")
+    problems = {source.slide_id: source.problem for source in find_slides(tmp_path)}
+    assert "could be '57' or '1_1'" in problems.pop("1_1")
+    assert problems == dict.fromkeys(["2_1", "a1", "export", "x", "y"])

@@ -17,6 +17,7 @@ from clear_hpv_assets.features.settings import Encoder
 from clear_hpv_assets.slides.finding import find_slides
 from clear_hpv_assets.slides.opening import corrected_up_to_px, describe, open_slide, tile_size
 from clear_hpv_assets.slides.overview import read_area, read_overview, reduce_area
+from clear_hpv_assets.slides.padding import padded_downsamples
 from clear_hpv_assets.slides.reader import read_tiles
 from clear_hpv_assets.slides.settings import TileSettings
 from clear_hpv_assets.slides.tiling import tile_slide
@@ -213,6 +214,82 @@ def test_a_label_is_passed_over_but_a_second_region_is_not(tmp_path):
     assert np.array_equal(read_overview(write("label image")), RGB)
     with pytest.raises(SlideError, match=r"2 scanned regions.*-series"):
         read_overview(write("region 2"))
+
+
+def write_pictures(path, ome, *pictures):
+    """Each is its name, width, height and microns per pixel, and then any options."""
+    with tifffile.TiffWriter(path, ome=ome) as tiff:
+        for name, width, height, mpp, *options in pictures:
+            sizes = dict.fromkeys(HALF_MICRON, mpp) if mpp else {}
+            named = {"metadata": {"Name": name, **sizes} if ome else None}
+            named |= {} if ome else {"description": name}
+            tiff.write(RGB[:height, :width], **{"tile": (32, 32), **named, **dict(options)})
+    return path
+
+
+@pytest.mark.parametrize(
+    ("ome", "first", "second"),
+    [
+        (True, ("a", 448, 320, 0.5), ("macrophages", 300, 300, 0.5)),
+        (True, ("label-free #1", 448, 320, 0.5), ("label-free #2", 300, 300, 0.5)),
+        (True, ("a", 448, 320, 0.5), ("b", 300, 300, 0.5000012)),
+        (True, ("a", 448, 320, 0.25), ("b", 150, 200, 0.5)),
+        (True, ("a", 448, 320, None), ("b", 300, 300, None)),
+        (True, ("a", 150, 320, 0.5), ("b", 400, 100, 0.5)),
+        (False, ("a", 448, 320, None), ("b", 300, 300, None)),
+    ],
+)
+def test_a_second_region_is_refused(tmp_path, ome, first, second):
+    with pytest.raises(SlideError, match="2 scanned regions"):
+        read_overview(write_pictures(tmp_path / "s.tif", ome, first, second))
+
+
+@pytest.mark.parametrize(("ome", "mpp"), [(True, 0.5), (True, None), (False, None)])
+def test_side_pictures_and_levels_are_no_regions(tmp_path, ome, mpp):
+    path = write_pictures(
+        tmp_path / "s.tif",
+        ome,
+        ("macro study", 448, 320, mpp),
+        ("macro image", 300, 100, mpp),
+        ("SlideLabel", 100, 101, mpp),
+        ("Thumbnail_1", 90, 70, mpp),
+        ("in strips", 200, 90, None, ("tile", None)),
+        ("a level", 90, 64, mpp and 2.5),
+        ("a padded level", 128, 96, mpp and 2),
+    )
+    with open_slide(path) as slide:
+        assert slide.dimensions == (448, 320)
+
+
+def test_a_description_and_tags_must_agree_on_the_resolution(tmp_path):
+    def write(mpp):
+        tags = {"resolution": (20_000, 20_000), "resolutionunit": "centimeter"}
+        return write_tiled(tmp_path / "s.tif", description=f"MPP = {mpp}", metadata=None, **tags)
+
+    assert describe(write(0.499), TileSettings()).mpp == 0.5
+    with pytest.raises(SlideError, match=r"0\.25 microns .* description, and 0\.5 in"):
+        describe(write(0.25), TileSettings())
+
+
+def test_overshoot_does_not_darken_a_12_bit_slide(tmp_path):
+    samples = np.uint16(RGB) * 16
+    samples[::32, ::32] = 4600
+    picture = read_overview(write_tiled(tmp_path / "s.tif", samples))
+    assert np.array_equal(picture[1::2], RGB[1::2])
+    assert (picture[::32, ::32] == 255).all()
+
+
+@pytest.mark.parametrize("spacing", [0.000253, 0.000263, 0.0002431])
+@pytest.mark.parametrize("factors", [(1, 2, 4, 8, 16, 32), (1, 4, 64)])
+def test_a_rounded_spacing_is_not_taken_for_padding(spacing, factors):
+    sizes = [(100_000 // factor, 80_000 // factor) for factor in factors]
+    spacings = {size: round(spacing * f, 5) for size, f in zip(sizes, factors, strict=True)}
+    assert padded_downsamples(sizes, [(256, 256)] * len(sizes), spacings) == {}
+
+
+def test_a_padded_level_with_a_rounded_spacing_has_its_whole_step():
+    spacings = {(100_000, 80_000): 0.00025, (50_176, 40_192): 0.00051}
+    assert padded_downsamples(list(spacings), [(256, 256)] * 2, spacings) == {1: 2}
 
 
 def write_bif(path, overlap):
