@@ -51,7 +51,12 @@ def find_annotations(folder: Path, slide_ids: Collection[str]) -> dict[str, Path
     slides_of = match_slides((file.stem for file in files), slide_ids)
     by_slide: dict[str, Path] = {}
     for file in files:
-        for slide_id in slides_of.get(file.stem, []):
+        if len(own := slides_of.get(file.stem, [])) > 1:
+            raise UserError(
+                f"The name of {file} fits several slides: {listing(own)}. Outlines belong to one "
+                "scan, so give the file that slide's whole name."
+            )
+        for slide_id in own:
             if by_slide.setdefault(slide_id, file) != file:
                 raise UserError(
                     f"{by_slide[slide_id]} and {file} both annotate {slide_id!r}. Keep one."

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from matplotlib.path import Path as Outline
 
+from clear_hpv_assets.engine.regions import find_annotations
+from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.regions.formats import parse_outlines
 from clear_hpv_assets.regions.outlines import chosen
 from clear_hpv_assets.regions.settings import RegionSettings
@@ -230,3 +232,11 @@ def test_a_real_qupath_file_s_names_stand_in_for_classes(real_data):
         "UT": first.tolist(),
         "I": (second | third).tolist(),
     }
+
+
+def test_a_file_whose_name_fits_two_scans_is_refused(tmp_path):
+    (tmp_path / "TCGA-AA-0001-01Z-00-DX1.geojson").touch()
+    first, second = (f"TCGA-AA-0001-01Z-00-DX1.{n * 8}-1111-2222-3333-444444444444" for n in "AB")
+    assert list(find_annotations(tmp_path, [first])) == [first]
+    with pytest.raises(UserError, match="fits several slides"):
+        find_annotations(tmp_path, [first, second])
