@@ -25,8 +25,7 @@ def connect_to(plan: Plan, *outputs: Output) -> DuckDBPyConnection:
     shown = {plan.cohort.name: _publication(plan, outputs)}
     if training := plan.training_cohort:
         # Only its models are read, so its slides need not be whole.
-        no_slides: dict[str, dict[str, str]] = {t: {} for t in training.publication.slide_files}
-        shown[training.name] = replace(training.publication, slide_files=no_slides)
+        shown[training.name] = training.publication.of_slides([])
     return connect(plan.layout, shown)
 
 

@@ -1,5 +1,6 @@
 """A slide, and what is stored for it under fingerprints that no cohort, path or label enters."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from clear_hpv_assets.errors import listing
 from clear_hpv_assets.features.settings import EMBEDDING_VERSION, IMPORT_VERSION, Encoder
 from clear_hpv_assets.slides.settings import READER_VERSION, TILING_VERSION, TileSettings
 from clear_hpv_assets.sources import Source
-from clear_hpv_assets.store.files import delete, read_json, write_json
+from clear_hpv_assets.store.files import delete, read_json
 from clear_hpv_assets.store.fingerprints import digest, fingerprint, stamp
 from clear_hpv_assets.store.layout import Layout
 from clear_hpv_assets.store.outputs import is_finished
@@ -81,7 +82,7 @@ class Record:
         return cls(**stored) if stored and is_finished(folder) else None
 
     def save(self, folder: Path) -> None:
-        write_json(folder / "record.json", asdict(self))
+        (folder / "record.json").write_text(json.dumps(asdict(self)))  # Flushed with its folder.
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,6 @@ class TilesRecord(Record):
 class BagRecord(Record):
     width: int = 0
     finite: bool = False
-    """As read back from the stored file."""
 
 
 @dataclass(frozen=True)

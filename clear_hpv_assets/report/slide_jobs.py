@@ -1,6 +1,6 @@
 """Which slide pages are out of date, and the jobs that draw them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from clear_hpv_assets.report.version import REPORT_VERSION
 from clear_hpv_assets.store.files import read_json, write_json
 from clear_hpv_assets.store.fingerprints import fingerprint
 from clear_hpv_assets.store.layout import Layout
+from clear_hpv_assets.store.publication import Publication, visible_publications
 from clear_hpv_assets.store.views import connect
 
 _RECEIPT = ".drawn.json"
@@ -30,9 +31,10 @@ class PageJob:
     report: Path
     views: tuple[SlideView, ...]
     stamps: tuple[str, ...]
+    publications: Mapping[str, Publication]
 
     def run(self) -> None:
-        with connect(self.layout) as connection:
+        with connect(self.layout, self.publications) as connection:
             connection.execute("SET threads = 1")
             views = with_tiles(connection, self.cohort, self.views)
         for view, stamp in zip(views, self.stamps, strict=True):
@@ -56,10 +58,20 @@ def plan_pages(results: Results, report: Path) -> list[PageJob]:
         whole = all(file.exists() for file in drawn_files(report, view.slide_id))
         if receipt.get("stamp") != stamp or not whole:
             stale.append((view, stamp))
-    return [
-        PageJob(subject.layout, subject.cohort, report, *zip(*batch, strict=True))
-        for batch in _batches(stale)
-    ]
+    visible, jobs = visible_publications(subject.layout), []
+    for batch in _batches(stale):
+        own, stamps = zip(*batch, strict=True)
+        shown = _showing_only(visible, subject.cohort, [view.slide_id for view in own])
+        jobs.append(PageJob(subject.layout, subject.cohort, report, own, stamps, shown))
+    return jobs
+
+
+def _showing_only(
+    visible: Mapping[str, Publication], cohort: str, slide_ids: list[str]
+) -> dict[str, Publication]:
+    """Views of every slide of the study would cost each job more than its pages do."""
+    wanted = {visible[cohort].scored_by or cohort: [], cohort: slide_ids}
+    return {name: visible[name].of_slides(own) for name, own in wanted.items()}
 
 
 def drawn_files(report: Path, slide_id: str) -> list[Path]:

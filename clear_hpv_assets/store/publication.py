@@ -1,6 +1,6 @@
 """Which outputs a cohort shows. One file says so, and is replaced in one step."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -31,6 +31,14 @@ class Publication:
     def showing(self, layout: Layout, step: str, folders: Iterable[Path]) -> "Publication":
         names = [str(folder.relative_to(layout.outputs)) for folder in folders]
         return replace(self, folders={**self.folders, step: names})
+
+    def of_slides(self, slide_ids: Collection[str]) -> "Publication":
+        """Without the tiles and embeddings of any others."""
+        files = {
+            table: {each: own[each] for each in slide_ids if each in own}
+            for table, own in self.slide_files.items()
+        }
+        return replace(self, slide_files=files)
 
     def outputs(self, layout: Layout) -> list[Path]:
         """Its folders, but for those of single slides."""
