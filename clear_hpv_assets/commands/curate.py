@@ -96,8 +96,9 @@ class Curator:
             former = place_names(self.model, names).get(key)
             while gone := place_names(self.model, names).get(key):
                 # The parts of a merged concept keep their own names, for when it is taken apart.
-                if not (name and self._is_of_a_part(gone, key)):
-                    names = [each for each in names if each is not gone]
+                if self._is_of_a_part(gone, key) and (name or gone is not former):
+                    break
+                names = [each for each in names if each is not gone]
                 if name:
                     break
             if name:
@@ -166,8 +167,9 @@ class Curator:
             before=self._main_figure(),
             before_of=model.cohort.backbones[0],
             held_out_by={
-                model.patient_key(model.embedded[slide]): fold
+                key: fold
                 for slide, fold in model.first_tested.items()
+                for key in model.known_as(model.embedded[slide])
             },
             found_in=tuple(sorted(model.snapshot.sources_of_vectors)),
         )
@@ -181,10 +183,11 @@ class Curator:
             if concept not in beside:
                 curation.exclusions.append(exclusion)
 
-    def include(self, concept: int) -> None:
-        """Undoes the latest exclusion of a concept that had this number."""
+    def include(self, concept: int, file: str = "") -> None:
+        """Undoes the exclusion of this number that has the `file`, or else the latest."""
         with editing_curation(self.layout, self.training) as curation:
-            if not (own := [each for each in curation.exclusions if each.concept == concept]):
+            own = [e for e in curation.exclusions if e.concept == concept and file in ("", e.file)]
+            if not own:
                 excluded = listing(each.title for each in curation.exclusions) or "none"
                 raise UserError(
                     f"{self.training} has no excluded C{concept}. Excluded: {excluded}."

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from clear_hpv_assets.engine.slide import EmbeddedSlide
+from clear_hpv_assets.engine.slide import EmbeddedSlide, numbers_in
 
 SAMPLE_FILE = "sample.npz"
 SAMPLE_TILES = 20_000
 LEAST_OVERLAP = 1 / 3
 """The Jaccard overlap of two equally large concepts that share half of their tiles."""
 _FEWEST_TILES = 5
+_FAIR_SHARE = 0.2
+"""A concept with less than this of the usual share of tiles in both samples is new tissue."""
 
 Sample = dict[tuple[str, int], int]
 """Each sampled tile's concept, by its slide's grid and its number among all of that grid's."""
@@ -67,15 +69,21 @@ def mostly_within(anchor: Anchor, sample: Sample) -> Iterator[int]:
     inside, concepts = _in_both(anchor, sample)
     for concept, size in sorted(Counter(sample.values()).items()):
         own = inside[concepts == concept]
-        if own.sum() >= min(_FEWEST_TILES, size) and own.mean() > 0.5:
+        is_known = len(own) / size >= _FAIR_SHARE * len(inside) / len(sample)
+        if is_known and own.sum() >= min(_FEWEST_TILES, size) and own.mean() > 0.5:
             yield concept
 
 
 def was_left_out(anchor: Anchor, slides: Iterable[EmbeddedSlide]) -> bool:
-    """Whether most of its tiles are now excluded, or outside of the chosen regions."""
-    kept = {s.tiles.grid: s.grid_numbers() for s in slides if s.tiles.grid in anchor}
-    found = [np.isin(np.array(anchor[grid][0].split(), int), own) for grid, own in kept.items()]
-    return 2 * sum(each.sum() for each in found) < sum(map(len, found))
+    """Whether most of its embedded tiles are now excluded, or outside of the chosen regions."""
+    n_embedded = n_kept = 0
+    for slide in slides:
+        if slide.tiles.grid in anchor:
+            tiles = np.array(anchor[slide.tiles.grid][0].split(), int)
+            embedded = numbers_in(slide.whole_folder or slide.bag_folder, slide.tiles.n_tiles)
+            n_embedded += np.isin(tiles, embedded).sum()
+            n_kept += np.isin(tiles, slide.grid_numbers()).sum()
+    return 2 * n_kept < n_embedded
 
 
 def _in_both(anchor: Anchor, sample: Sample) -> tuple[np.ndarray, np.ndarray]:

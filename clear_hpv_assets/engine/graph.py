@@ -92,6 +92,12 @@ def _bags(slides: Iterable[EmbeddedSlide]) -> list[tuple[str, str]]:
     return [(slide.id, slide.key) for slide in slides]
 
 
+def _unplaced(plan: "Plan") -> list[object]:
+    """The atlas reads each tile's neighbours, and a bag's key does not say whether it has any."""
+    slides = [s.id for s in plan.embedded.values() if not s.tiles.has_positions]
+    return [slides] if slides and SHARED_METHOD in plan.cohort.concepts.methods else []
+
+
 def _whole_cohort(plan: "Plan", unit: "Unit") -> object:
     snapshot = plan.snapshot
     paths = {"slides", "features", "clam_run", "labels", "training_labels", "encoder"}
@@ -126,7 +132,7 @@ def _bags_and_pixels(plan: "Plan", unit: "Unit") -> object:
 def _scored_by_all_folds(plan: "Plan", unit: "Unit") -> object:
     assert plan.scoring_model
     classifiers = [folder.name for folder in plan.scoring_model.folders(PREDICTIONS, unit)]
-    return _bags_and_pixels(plan, unit), classifiers
+    return _bags_and_pixels(plan, unit), classifiers, *_unplaced(plan)
 
 
 def _given_names(plan: "Plan", unit: "Unit") -> object:
@@ -136,7 +142,8 @@ def _given_names(plan: "Plan", unit: "Unit") -> object:
 
 def _held_out_bags_and_merges(plan: "Plan", unit: "Unit") -> object:
     merges = [(m.tiles, m.first) for m in plan.snapshot.merges if m.backbone == unit.backbone]
-    return [*(_bags(plan.held_out(fold)) for fold in range(len(plan.folds))), *merges]
+    bags = (_bags(plan.held_out(fold)) for fold in range(len(plan.folds)))
+    return [*bags, *merges, *_unplaced(plan)]
 
 
 CLINICAL = Output(
@@ -284,7 +291,7 @@ FRACTIONS = Output(
     "fractions",
     "fold",
     made_from=(MODELS, CENTROIDS),
-    reads=lambda plan, unit: _bags(plan.held_out(unit.fold)),
+    reads=lambda plan, unit: [*_bags(plan.held_out(unit.fold)), *_unplaced(plan)],
 )
 FRACTIONS_STEP = Step(
     "concept_fractions",

@@ -16,7 +16,13 @@ from clear_hpv_assets.cohorts.settings import Cohort
 from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.graph import Output, Step
 from clear_hpv_assets.engine.slide import EmbeddedSlide, StoredSlide, selected
-from clear_hpv_assets.engine.snapshot import Checkpoint, ModelFile, Snapshot, load_snapshot
+from clear_hpv_assets.engine.snapshot import (
+    Checkpoint,
+    ModelFile,
+    Snapshot,
+    load_published,
+    load_snapshot,
+)
 from clear_hpv_assets.errors import UserError
 from clear_hpv_assets.model.card import Features
 from clear_hpv_assets.model.file import fold_folder
@@ -73,10 +79,10 @@ class Plan:
         regions, exclusions = self.cohort.regions, self.snapshot.exclusions
 
         def rule(slide: StoredSlide) -> str:
-            patient = self.patient_key(slide) if exclusions else ""
+            keys = self.known_as(slide) if exclusions else ()
             return fingerprint(
                 regions and (regions.keep, regions.drop),
-                [(each.file, each.concept, each.held_out_by.get(patient)) for each in exclusions],
+                [(each.file, each.concept, each.fold_of(keys)) for each in exclusions],
             )
 
         return [
@@ -91,9 +97,11 @@ class Plan:
             return self.imported.card.regions
         return self.training_cohort.cohort.chosen_regions if self.training_cohort else None
 
-    def patient_key(self, slide: StoredSlide) -> str:
-        """As exclusions know a patient whom their folds learnt from."""
-        return "" if self.cohort.scored_by else fingerprint(slide.entry.patient_id)
+    def known_as(self, slide: StoredSlide) -> tuple[str, ...]:
+        """To exclusions whose folds learnt from it: by its content too, since ids can change."""
+        if self.cohort.scored_by:
+            return ()
+        return *(each.digest for each in slide.contents[:1]), fingerprint(slide.entry.patient_id)
 
     @cached_property
     def embedded(self) -> dict[str, EmbeddedSlide]:
@@ -249,7 +257,7 @@ class Published(Plan):
             raise UserError(
                 f"Stored files of {name!r} are missing or damaged. Run `clear-hpv run {name}`."
             )
-        snapshot = load_snapshot(layout.outputs / publication.prepared) if publication else None
+        snapshot = load_published(layout, publication.prepared) if publication else None
         if not (publication and publication.key and snapshot):
             raise UserError(f"The cohort {name!r} has no models yet. Run `clear-hpv run {name}`.")
         return Published(layout, snapshot, publication)

@@ -55,7 +55,7 @@ def select(plan: Plan, slide: StoredSlide, folder: Path) -> SelectionRecord:
                 f"It has {bag.shape[1]} values per tile, and the model's slides had {width}. "
                 "Extract its features in the same way as theirs."
             )
-        kept = annotated[without_excluded(bag, cells, exclusions, load, plan.patient_key(slide))]
+        kept = annotated[without_excluded(bag, cells, exclusions, load, plan.known_as(slide))]
     np.save(folder / KEPT_FILE, kept)
     masks = np.reshape([mask[kept] for mask in inside.values()], (len(inside), len(kept)))
     np.savez(folder / _INSIDE_FILE, classes=np.array(list(inside), str), masks=masks)

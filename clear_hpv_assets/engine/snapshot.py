@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +104,19 @@ def load_snapshot(folder: Path) -> Snapshot | None:
         return Snapshot.model_validate_json((folder / SNAPSHOT_FILE).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
+
+
+def load_published(layout: Layout, prepared: str) -> Snapshot | None:
+    """The one behind published results, with its scans where the latest run found them."""
+    if not (snapshot := load_snapshot(layout.outputs / prepared)):
+        return None
+    latest = load_snapshot(layout.states / snapshot.cohort.name) or snapshot
+    scans = {(s.id, s.scan.digest): s.scan for s in latest.slides if s.scan}
+    slides = [
+        replace(s, scan=scans.get((s.id, s.scan.digest), s.scan)) if s.scan else s
+        for s in snapshot.slides
+    ]
+    return snapshot.model_copy(update={"slides": slides})
 
 
 def save_snapshot(folder: Path, snapshot: Snapshot) -> None:

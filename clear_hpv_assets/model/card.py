@@ -1,5 +1,6 @@
 """The model card: what a model predicts, what it takes, and how far it can be trusted."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from pydantic import Field
@@ -57,9 +58,12 @@ class Exclusion(Settings):
     before_of: str = ""
     """The backbone that had that figure."""
     held_out_by: dict[str, int] = Field(default_factory=dict)
-    """By a fingerprint of the patient's id, the fold whose evidence places their tiles."""
+    """By fingerprints of slides and patients, the fold whose evidence places their tiles."""
     found_in: tuple[str, ...] = ()
     """The encoder or the feature files whose vectors its atlas can read."""
+
+    def fold_of(self, keys: Iterable[str]) -> int | None:
+        return next((self.held_out_by[key] for key in keys if key in self.held_out_by), None)
 
     def travelling(self) -> Self:
         """Without what stands for patients and their files."""

@@ -56,7 +56,7 @@ class FrozenAtlas:
         """(N,) by the evidence of the fold that held the slide out, or else of all folds."""
         models = self.backbones if fold is None else [self.backbones[fold]]
         evidence = np.mean([project_tiles(model, bag)[1] for model in models], axis=0)
-        return self.concepts.concepts(atlas.Patch.around(bag, cells, np.arange(len(bag))), evidence)
+        return self.concepts.concepts(atlas.Patch.whole(bag, cells), evidence)
 
 
 def without_excluded(
@@ -64,7 +64,7 @@ def without_excluded(
     cells: np.ndarray | None,
     exclusions: Sequence[Exclusion],
     load: Callable[[str], FrozenAtlas],
-    patient: str = "",
+    known_as: Sequence[str] = (),
 ) -> np.ndarray:
     """The numbers of the tiles that stay. Each atlas was made from what the earlier ones left."""
     kept = np.arange(len(bag))
@@ -72,7 +72,7 @@ def without_excluded(
         own = list(group)
         tiles = bag if len(kept) == len(bag) else bag[kept]
         places = None if cells is None else cells[kept]
-        concept = load(file).place(tiles, places, own[0].held_out_by.get(patient))
+        concept = load(file).place(tiles, places, own[0].fold_of(known_as))
         kept = kept[~np.isin(concept, [each.concept for each in own])]
         if not len(kept):
             raise SlideError(

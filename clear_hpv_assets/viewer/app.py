@@ -39,6 +39,8 @@ class Act(BaseModel):
     concepts: list[Annotated[int, Field(ge=0)]] = Field(default=[0], min_length=1)
     name: str = ""
     note: str = ""
+    file: str = ""
+    """Tells apart two exclusions whose concepts had one number."""
 
 
 class Viewer:
@@ -134,7 +136,7 @@ class Viewer:
             "merge": lambda: curator.merge(act.concepts),
             "unmerge": lambda: curator.unmerge(act.concepts),
             "exclude": lambda: curator.exclude(act.concepts[0]),
-            "include": lambda: curator.include(act.concepts[0]),
+            "include": lambda: curator.include(act.concepts[0], act.file),
             "remove_review": lambda: curator.remove_review(act.name),
             "run": lambda: None,
         }

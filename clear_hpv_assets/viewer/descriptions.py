@@ -113,7 +113,7 @@ def _curation(model: CohortShelf, view: SlideView) -> Row:
         "trained": model.plan.folders(graph.MODELS)[0].name,
         "isAtlas": view.explanations[0].method == ATLAS,
         "needsRun": _needs_run(model, saved_version(layout, model.name)),
-        "excluded": [{"id": each.concept, "title": each.title} for each in saved.exclusions],
+        "excluded": [{"id": e.concept, "title": e.title, "file": e.file} for e in saved.exclusions],
         "reviewers": [each.reviewer for each in load_reviews(layout, model.name)],
         "canReview": layout.report(model.name).with_name("review.html").exists(),
     }

@@ -14,7 +14,7 @@ from clear_hpv_assets.engine import graph
 from clear_hpv_assets.engine.plan import Plan, Published, Unit
 from clear_hpv_assets.engine.predicted import RECORD_FILE, predicted_by
 from clear_hpv_assets.engine.slide import EMBEDDINGS_FILE, Content
-from clear_hpv_assets.engine.snapshot import load_snapshot
+from clear_hpv_assets.engine.snapshot import SNAPSHOT_FILE, load_published
 from clear_hpv_assets.errors import UserError, listing
 from clear_hpv_assets.report.results import Results, Row, grouped
 from clear_hpv_assets.report.slide_queries import slide_views
@@ -66,7 +66,7 @@ class CohortShelf(Shelf):
     def __init__(self, layout: Layout, name: str) -> None:
         visible = visible_publications(layout)
         publication = visible.get(name)
-        snapshot = publication and load_snapshot(layout.outputs / publication.prepared)
+        snapshot = publication and load_published(layout, publication.prepared)
         if not (publication and publication.key and snapshot):
             raise UserError(f"The cohort {name!r} has no results. Run `clear-hpv run {name}`.")
         cohort = snapshot.cohort
@@ -170,7 +170,8 @@ class Shelves:
             return stamp(sorted((layout.predicted_slides / model).glob(f"*/{RECORD_FILE}")))
         # Every picture asks, so a file is parsed only once it has changed.
         key, training = self._published(name, stamp([layout.publication(name)]))
-        return f"{key} {training and self.version(training)}"
+        paths = stamp([layout.states / name / SNAPSHOT_FILE])
+        return f"{key} {paths} {training and self.version(training)}"
 
     def _read_published(self, name: str, _stamp: str) -> tuple[str | None, str | None]:
         own = load_publication(self._layout, name)

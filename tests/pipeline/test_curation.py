@@ -3,6 +3,7 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import dagster as dg
 import h5py
@@ -18,10 +19,12 @@ from clear_hpv_assets.defs.automation import cohort_sensor
 from clear_hpv_assets.defs.build import build_definitions
 from clear_hpv_assets.defs.runner import open_instance
 from clear_hpv_assets.engine import graph
+from clear_hpv_assets.engine.anchors import anchor_of, mostly_within, was_left_out
 from clear_hpv_assets.engine.curation import load_curation
 from clear_hpv_assets.engine.execution import execute
 from clear_hpv_assets.engine.plan import Plan
 from clear_hpv_assets.engine.runtime import Runtime
+from clear_hpv_assets.engine.slide import KEPT_FILE
 from clear_hpv_assets.engine.terminal import Terminal
 from clear_hpv_assets.steps import concept_fractions, slides
 from clear_hpv_assets.store.schemas import TABLES
@@ -261,6 +264,8 @@ def test_merges_chain_and_follow_their_tiles_into_another_atlas(alone):
 
     name(alone, a, "soft tissue")
     assert values(alone, "SELECT note FROM concepts WHERE name NOT NULL") == ["loose"]
+    name(alone, a, "")
+    assert names(alone) == {a: "stroma"}
     curator(alone).unmerge([a])
     compute(alone)
     assert names(alone) == {a: "stroma", b: "muscle"}
@@ -378,6 +383,8 @@ def test_a_slide_s_own_label_has_no_say_in_which_of_its_tiles_leave(alone):
     before = alone.sql("FROM tile_concepts NATURAL JOIN tiles")
     concept = int(before.groupby("concept").evidence.mean().idxmax())
     curator(alone).exclude(concept)
+    table = root / "data/train/labels.csv"
+    table.write_text(table.read_text().replace(",p0", ",pseudonym-"))
     compute(alone, up_to=graph.EMBEDDINGS_STEP)
     left = {s.id: set(s.grid_numbers()) for s in Plan.load(alone.layout, "train").embedded.values()}
     assert left == before[before.concept != concept].groupby("slide_id").tile.agg(set).to_dict()
@@ -470,3 +477,31 @@ def test_the_last_concept_stays_and_a_damaged_exclusion_is_refused(alone):
     cut_short(file)
     with pytest.raises(UserError, match="missing or damaged"):
         compute(alone)
+
+
+def test_bringing_back_an_earlier_concept_spares_a_later_one_of_its_number(alone):
+    curator(alone).exclude(0)
+    compute(alone)
+    curator(alone).exclude(0)
+    first, second = load_curation(alone.layout, "train").exclusions
+    with pytest.raises(UserError, match="Undo that first"):
+        curator(alone).include(0, first.file)
+    curator(alone).include(0, second.file)
+    assert load_curation(alone.layout, "train").exclusions == [first]
+
+
+def test_a_few_old_tiles_do_not_draw_new_tissue_into_a_merge():
+    then = {("slide", tile): tile // 100 for tile in range(300)}
+    now = then | {("slide", tile): 3 for tile in [*range(6), *range(300, 900)]}
+    assert list(mostly_within(anchor_of(then, 0, 1), now)) == [0, 1]
+
+
+def test_tiles_that_are_only_not_sampled_do_not_count_as_left_out(tmp_path):
+    def slide(kept):
+        tiles = SimpleNamespace(grid="slide", n_tiles=100)
+        return SimpleNamespace(tiles=tiles, whole_folder=tmp_path, grid_numbers=lambda: kept)
+
+    np.save(tmp_path / KEPT_FILE, sampled := np.arange(0, 100, 4))
+    anchor = anchor_of({("slide", tile): tile // 50 for tile in range(100)}, 0)
+    assert not was_left_out(anchor, [slide(sampled)])
+    assert was_left_out(anchor, [slide(sampled[sampled > 40])])

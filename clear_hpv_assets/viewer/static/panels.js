@@ -114,6 +114,6 @@ export function showCuration({ curation, isRunning }, to) {
   return fill(byId("curation"),
     make("a", { href: `${report}concepts.html` }, `The atlas of ${curation.training}`),
     curation.canReview && [" · ", make("a", { href: `${report}review.html` }, "Blinded review")],
-    curation.excluded.map(({ id, title }) => undo(`Excluded: the former ${title}`, `include-${id}`, "Bring back", { act: "include", concepts: [id] })),
+    curation.excluded.map(({ id, title, file }) => undo(`Excluded: the former ${title}`, `include-${id}`, "Bring back", { act: "include", concepts: [id], file })),
     curation.reviewers.map((name, n) => undo(`Reviewed by ${name}`, `review-${n}`, "Remove", { act: "remove_review", name })));
 }
