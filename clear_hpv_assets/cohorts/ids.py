@@ -59,6 +59,11 @@ def lookalike_key(patient_id: str) -> str:
     return as_number(_IDLE_SEPARATOR.sub("", patient_key(patient_id)))
 
 
+def with_hyphens(text: str) -> str:
+    """One for each run of separators."""
+    return re.sub(r"[\W_]+", "-", name_key(text))
+
+
 def patient_in_name(slide_id: str, patient_keys: Container[str]) -> str | None:
     """The longest of the patients' keys with which the name starts, up to the end of a word."""
     return next((start for start in _name_starts(slide_id) if start in patient_keys), None)

@@ -12,6 +12,7 @@ from clear_hpv_assets.cohorts.ids import (
     normal_sample,
     patient_in_name,
     patient_key,
+    with_hyphens,
 )
 from clear_hpv_assets.cohorts.label_settings import LabelSettings
 from clear_hpv_assets.cohorts.table import Row, Sheet, read_table
@@ -98,9 +99,25 @@ def _rows_by_patient(table: Sheet, column: int) -> dict[str, list[Row]]:
 def _rows_by_file_name(table: Sheet, column: int, slide_ids: Sequence[str]) -> dict[str, list[Row]]:
     by_patient = _rows_by_patient(table, column)
     keys = {slide_id: patient_in_name(slide_id, by_patient) for slide_id in slide_ids}
+    _refuse_rivals(table, column, by_patient, keys)
     rows = {slide_id: by_patient[key] for slide_id, key in keys.items() if key}
     _require_matches(rows, table, column, slide_ids, "files' names")
     return rows
+
+
+def _refuse_rivals(
+    table: Sheet, column: int, by_patient: dict[str, list[Row]], keys: dict[str, str | None]
+) -> None:
+    """`H-13_2_HE` starts with `H-13`, but may well be a slide of `H-13-2`."""
+    loose = {with_hyphens(key): key for key in by_patient}
+    for slide_id, key in keys.items():
+        rival = key and patient_in_name(with_hyphens(slide_id), loose)
+        if key and rival and rival != with_hyphens(key):
+            one, other = (by_patient[each][0][column] for each in (key, loose[rival]))
+            raise UserError(
+                f"{table.path}: the slide {slide_id!r} could be of the patient {one!r} or "
+                f"{other!r}. Add a column of slide ids, and name it in `labels.slide`."
+            )
 
 
 def _is_unlisted_normal(slide_id: str, rows: list[Row], column: int) -> bool:

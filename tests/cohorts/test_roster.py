@@ -8,6 +8,7 @@ from clear_hpv_assets.cohorts.roster import (
     refuse_duplicates,
     refuse_shared_patients,
 )
+from clear_hpv_assets.errors import UserError
 from tests.cohorts.helpers import (
     assert_names,
     cohort_for,
@@ -297,6 +298,13 @@ def test_two_spellings_of_a_patient_are_refused(tmp_path, ids):
 def test_patients_that_are_only_similar_stay_apart(tmp_path, ids):
     entries = roster_of(tmp_path, HEADER + "{},a,HPV+\n{},b,HPV-\n".format(*ids)).entries
     assert tuple(entry.patient_id for entry in entries) == ids
+
+
+def test_a_name_that_fits_a_longer_id_but_for_its_separators_is_refused(tmp_path):
+    table = "case,hpv\nH-13,HPV+\nH-13-2,HPV-\n"
+    assert labels_of(tmp_path, table, ["H-13_HE", "H-13-2_HE"], slide=None) == [True, False]
+    with pytest.raises(UserError, match="could be of the patient 'H-13' or 'H-13-2'"):
+        roster_of(tmp_path, table, ["H-13_HE", "H-13_2_HE"], slide=None)
 
 
 def test_normal_tissue_takes_no_label_from_its_patient(tmp_path):
