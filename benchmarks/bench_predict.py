@@ -5,7 +5,6 @@ is given the tiles' positions.
 """
 
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,8 +15,8 @@ import yaml
 from torch.utils.data import DataLoader
 
 from benchmarks.bench_embedding import VIT_S, UsualTiles, row, usual_embeddings
-from benchmarks.harness import Row, timed
-from benchmarks.released import TODAY, check_out, command
+from benchmarks.harness import Row
+from benchmarks.released import TODAY, check_out, command, cost_of
 from clear_hpv_assets.demo.cohorts import write_cohort
 from clear_hpv_assets.features.catalog import CATALOG
 from clear_hpv_assets.slides.settings import TileSettings
@@ -38,7 +37,7 @@ def run(scratch: Path) -> Iterator[Row]:
     # Beyond the slide's edge the plain recipe reads black, and we read white.
     inside = (tiling.xy + tiling.size <= (tiling.info.width, tiling.info.height)).all(axis=1)
     plain = [sys.executable, "-m", __name__, slide, file, str(tiling.size)]
-    plain_seconds = timed(lambda: subprocess.run(plain, check=True))[1]
+    plain_seconds = cost_of(plain).seconds
     for name, code in [("the first release", check_out(scratch)), ("today", TODAY)]:
         study = _trained(scratch / name, code)
         seconds = command(code, study, "predict", "drawn", slide).seconds

@@ -5,10 +5,12 @@ import subprocess
 import sys
 import tarfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -36,18 +38,19 @@ def check_out(scratch: Path) -> Path:
 
 def command(code: Path, study: Path, *arguments: object) -> Cost:
     """`clear-hpv` from that code, timed whole."""
-    start, peak = time.perf_counter(), 0
-    with psutil.Popen(
-        [sys.executable, "-c", _MAIN, *map(str, arguments)],
-        cwd=study,
-        env=os.environ | {"PYTHONPATH": str(code)},
-        stdout=subprocess.DEVNULL,
-    ) as process:
+    line = [sys.executable, "-c", _MAIN, *arguments]
+    return cost_of(line, cwd=study, env=os.environ | {"PYTHONPATH": str(code)})
+
+
+def cost_of(arguments: Sequence[object], **options: Any) -> Cost:
+    """Watching the memory takes time too, so a baseline is run in the same way."""
+    start, peak, line = time.perf_counter(), 0, list(map(str, arguments))
+    with psutil.Popen(line, stdout=subprocess.DEVNULL, **options) as process:
         while process.poll() is None:
             peak = max(peak, _own_memory(process))
             time.sleep(0.1)
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, arguments)
+        raise subprocess.CalledProcessError(process.returncode, line)
     return Cost(time.perf_counter() - start, peak / 1e9)
 
 
