@@ -19,13 +19,13 @@ _FILLED_CELL = re.compile(rb'<c r="([A-Z]{1,3})(\d{1,9})"[^>]*(?<!/)>')
 
 
 @dataclass(frozen=True)
-class Grid:
+class Worksheet:
     rows: list[list[str]]
     spans: dict[int, list[range]]
     """By row, from 0: the columns of each merged cell."""
 
 
-def read_sheets(path: Path, data: bytes) -> dict[str, Grid]:
+def read_sheets(path: Path, data: bytes) -> dict[str, Worksheet]:
     """The visible sheets of the workbook `data`, each from its cell A1."""
     try:
         if zipfile.is_zipfile(io.BytesIO(data)):
@@ -64,7 +64,7 @@ def _check_size(path: Path, data: bytes) -> None:
                 )
 
 
-def _grid(sheet: CalamineSheet) -> Grid:
+def _grid(sheet: CalamineSheet) -> Worksheet:
     rows = [[_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
     spans: dict[int, list[range]] = {}
     # A cell merged down several rows speaks for each of them.
@@ -73,7 +73,7 @@ def _grid(sheet: CalamineSheet) -> Grid:
             if left < len(row):
                 row[left] = rows[top][left]
                 spans.setdefault(i, []).append(range(left, min(right + 1, len(row))))
-    return Grid(rows, spans)
+    return Worksheet(rows, spans)
 
 
 def _text(cell: object) -> str:
